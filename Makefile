@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint format conformance bench clean
+
+demo: $(VENV)/.has-cli
+	@$(BIN)/python examples/demo.py
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.has-lint
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+conformance: $(VENV)/.has-cli
+	@$(BIN)/python -m tests.conformance $(if $(CORPUS),"$(CORPUS)")
+
+bench: $(VENV)/.has-cli
+	@$(BIN)/python -m benchmarks $(if $(CORPUS),--corpus "$(CORPUS)") $(ONLY)
+
+clean:
+	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache .hypothesis .import_linter_cache
+
+$(BIN)/pip:
+	@$(PYTHON) -m venv $(VENV)
+
+# Each target installs only the extra that it needs. Set-up talks on stderr.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	@echo "Installing nodekit[$*] into $(VENV)" >&2
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]" >&2
+	@touch $@

@@ -1,0 +1,38 @@
+"""Time as an argument."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import attrs
+
+
+class Clock(Protocol):
+    """A source of time. The standard `time` module is one."""
+
+    def monotonic(self) -> float:
+        """Return seconds since any fixed moment. The value never goes back."""
+
+    def sleep(self, seconds: float, /) -> None:
+        """Let this much time pass."""
+
+
+@attrs.define
+class FakeClock:
+    """A clock for tests: it stands still until something sleeps on it.
+
+    >>> clock = FakeClock()
+    >>> clock.sleep(90)
+    >>> clock.monotonic()
+    90.0
+    """
+
+    now: float = 0.0
+
+    def monotonic(self) -> float:
+        return self.now
+
+    def sleep(self, seconds: float, /) -> None:
+        if seconds < 0:
+            raise ValueError("sleep length must be non-negative")
+        self.now += seconds

@@ -1,0 +1,89 @@
+"""The errors that nodekit raises, and the helpers that word them."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Iterable, Sequence
+
+_PROBLEMS_SHOWN = 20
+
+
+class NodekitError(Exception):
+    """The base of every error that nodekit raises.
+
+    Attributes:
+        message: What is wrong and what would work. The wording may change.
+        code: A stable name for the kind of fault, such as `unknown-signal`.
+        where: The file, document and field path that it concerns, outermost first.
+    """
+
+    def __init__(self, message: str, *, code: str = "invalid", where: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code
+        self.where = tuple(where)
+
+    def __str__(self) -> str:
+        return ": ".join((*self.where, self.message))
+
+
+class ParseError(NodekitError, ValueError):
+    """A value, field or file is not what it has to be."""
+
+    @property
+    def problems(self) -> Sequence[ParseError]:
+        """Every single fault behind this error."""
+        return (self,)
+
+    def within(self, *where: str) -> ParseError:
+        """Return this error, placed inside a file or field."""
+        return ParseError(self.message, code=self.code, where=(*where, *self.where))
+
+
+class ValidationError(ParseError):
+    """Several faults at once. `problems` lists them, and `code` is that of the first."""
+
+    def __init__(self, problems: Iterable[ParseError]) -> None:
+        self._problems = tuple(single for error in problems for single in error.problems)
+        lines = [f"{len(self._problems)} problems:"]
+        lines += (f"  {problem}" for problem in self._problems[:_PROBLEMS_SHOWN])
+        if len(self._problems) > _PROBLEMS_SHOWN:
+            lines.append(f"  and {len(self._problems) - _PROBLEMS_SHOWN} more")
+        super().__init__("\n".join(lines), code=self._problems[0].code)
+        self.args = (self._problems,)  # What pickle hands back to __init__.
+
+    @property
+    def problems(self) -> Sequence[ParseError]:
+        return self._problems
+
+    def within(self, *where: str) -> ParseError:
+        return ValidationError(problem.within(*where) for problem in self._problems)
+
+
+class HostError(NodekitError):
+    """The host's files are absent or unreadable, or the kernel refused a request."""
+
+
+class MissingExtraError(NodekitError, ImportError):
+    """A feature needs an optional dependency. The message names the extra to install."""
+
+
+def raise_problems(problems: Sequence[ParseError]) -> None:
+    """Raise everything that a validation found as one error, if it found anything."""
+    if problems:
+        raise problems[0] if len(problems) == 1 else ValidationError(problems)
+
+
+def quote(value: object) -> str:
+    """Show a user's value in a message: escaped, and cut short if it is long."""
+    if isinstance(value, int) and value.bit_length() > 256:
+        return f"a number of {value.bit_length()} bits"  # repr() refuses very long integers.
+    brief = reprlib.Repr()
+    brief.maxstring = brief.maxother = 80
+    brief.maxlevel = 2
+    return brief.repr(value)
+
+
+def expected(what: str, got: object, *, code: str = "invalid") -> ParseError:
+    """Build the usual error: what would work, then the value that did not."""
+    return ParseError(f"expected {what}; got {quote(got)}", code=code)

@@ -1,0 +1,50 @@
+"""Where a node's files are."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import attrs
+
+
+@attrs.frozen(init=False)
+class Host:
+    """The places that nodekit reads: a live node, a DaemonSet's mounts or a recording.
+
+    Building one touches no file. An override is used as given, not joined to the root.
+
+    >>> Host("/host").cgroup.as_posix()
+    '/host/sys/fs/cgroup'
+    >>> Host(sys="/mnt/sys").cgroup.as_posix()
+    '/mnt/sys/fs/cgroup'
+    """
+
+    root: Path
+    proc: Path
+    sys: Path
+    cgroup: Path
+    kubelet: Path
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str] = "/",
+        *,
+        proc: str | os.PathLike[str] | None = None,
+        sys: str | os.PathLike[str] | None = None,
+        cgroup: str | os.PathLike[str] | None = None,
+        kubelet: str | os.PathLike[str] | None = None,
+    ) -> None:
+        sys = Path(sys or Path(root, "sys"))
+        self.__attrs_init__(
+            root=Path(root),
+            proc=Path(proc or Path(root, "proc")),
+            sys=sys,
+            cgroup=Path(cgroup or sys / "fs/cgroup"),
+            kubelet=Path(kubelet or Path(root, "var/lib/kubelet")),
+        )
+
+    @property
+    def is_live(self) -> bool:
+        """Whether `proc` is a running kernel's, and not a copy of its files."""
+        return (self.proc / "self").is_symlink() and os.path.ismount(self.proc)

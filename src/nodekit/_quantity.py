@@ -1,0 +1,211 @@
+"""Kubernetes resource quantities, held as exact integers."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import attrs
+
+from nodekit._errors import ParseError, expected
+
+if TYPE_CHECKING:
+    from decimal import Decimal
+
+QuantityFormat: TypeAlias = Literal["DecimalSI", "BinarySI", "DecimalExponent"]
+QuantityLike: TypeAlias = "Quantity | str | int | float | Decimal"
+
+MAX_LENGTH = 1000
+MAX_EXPONENT = 1000
+INT64_MAX = 2**63 - 1
+
+_UNIT = 10**9
+_MILLI = 10**6
+_SYNTAX = re.compile(r"([+-]?)([0-9]*)(?:\.([0-9]*))?([eEinumkKMGTP]*)([+-]?[0-9]*)")
+_DECIMAL_SUFFIXES = ("n", "u", "m", "", "k", "M", "G", "T", "P", "E")  # From 10^-9, by thousands.
+_BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+_EXAMPLES = "a quantity such as '250m', '2', '512Mi' or '1G'"
+
+
+@attrs.frozen(init=False, repr=False, order=True)
+class Quantity:
+    """An amount of a resource: an exact multiple of 10^-9, and a format for printing it.
+
+    >>> Quantity("1.5Gi")
+    Quantity('1536Mi')
+    >>> Quantity(0.1) + "150m"
+    Quantity('250m')
+    >>> Quantity("2500u").milli_value
+    3
+    >>> Quantity("1Ki") == Quantity(1024)
+    True
+
+    Raises:
+        ParseError: With the code `format`, `suffix`, `numeric` or `too-large`.
+    """
+
+    nanos: int
+    format: QuantityFormat = attrs.field(eq=False, order=False)
+    _spelling: str | None = attrs.field(eq=False, order=False)
+
+    def __init__(self, value: QuantityLike = 0) -> None:
+        if isinstance(value, Quantity):
+            self.__attrs_init__(value.nanos, value.format, value._spelling)
+        else:
+            self.__attrs_init__(*_parse(_as_text(value)))
+
+    @classmethod
+    def from_nanos(cls, nanos: int, format: QuantityFormat = "DecimalSI") -> Quantity:
+        """Build a quantity from a count of 10^-9 units."""
+        quantity = cls.__new__(cls)
+        quantity.__attrs_init__(nanos, format, None)
+        return quantity
+
+    @classmethod
+    def from_milli(cls, milli: int, format: QuantityFormat = "DecimalSI") -> Quantity:
+        """Build a quantity from a count of thousandths."""
+        return cls.from_nanos(milli * _MILLI, format)
+
+    @classmethod
+    def from_value(cls, value: int, format: QuantityFormat = "DecimalSI") -> Quantity:
+        """Build a quantity from a whole number, such as a count of bytes."""
+        return cls.from_nanos(value * _UNIT, format)
+
+    @property
+    def value(self) -> int:
+        """The amount rounded away from zero, so `400m` of memory is 1 byte."""
+        nanos = self.nanos
+        return -(-nanos // _UNIT) if nanos > 0 else nanos // _UNIT
+
+    @property
+    def milli_value(self) -> int:
+        """The amount in thousandths, rounded away from zero."""
+        nanos = self.nanos
+        return -(-nanos // _MILLI) if nanos > 0 else nanos // _MILLI
+
+    @property
+    def canonical(self) -> str:
+        """The shortest exact text in this format. `str()` may keep the original spelling."""
+        if not self.nanos:
+            return "0"
+        if self.format == "BinarySI" and self.nanos % _UNIT == 0 and abs(self.value) >= 1024:
+            number, steps = _reduce(self.value, 1024, len(_BINARY_SUFFIXES) - 1)
+            return f"{number}{_BINARY_SUFFIXES[steps]}"
+        if self.format == "DecimalExponent":
+            number, steps = _reduce(self.nanos, 1000, MAX_EXPONENT // 3 + 3)
+            return f"{number}e{3 * steps - 9}" if steps != 3 else str(number)
+        number, steps = _reduce(self.nanos, 1000, len(_DECIMAL_SUFFIXES) - 1)
+        return f"{number}{_DECIMAL_SUFFIXES[steps]}"
+
+    def __str__(self) -> str:
+        return self._spelling or self.canonical
+
+    def __repr__(self) -> str:
+        return f"Quantity({str(self)!r})"
+
+    def __bool__(self) -> bool:
+        return self.nanos != 0
+
+    def __add__(self, other: QuantityLike) -> Quantity:
+        term = other if isinstance(other, Quantity) else Quantity(other)
+        return self.from_nanos(self.nanos + term.nanos, self.format if self.nanos else term.format)
+
+    def __radd__(self, other: QuantityLike) -> Quantity:
+        return Quantity(other) + self
+
+    def __sub__(self, other: QuantityLike) -> Quantity:
+        return self + -Quantity(other)
+
+    def __rsub__(self, other: QuantityLike) -> Quantity:
+        return Quantity(other) - self
+
+    def __neg__(self) -> Quantity:
+        return self.from_nanos(-self.nanos, self.format)
+
+    def __mul__(self, count: int) -> Quantity:
+        if not isinstance(count, int):
+            return NotImplemented
+        return self.from_nanos(self.nanos * count, self.format)
+
+    __rmul__ = __mul__
+
+
+def _reduce(number: int, base: int, most_steps: int) -> tuple[int, int]:
+    """Divide for as long as that is exact; return what is left and how often it was."""
+    steps = 0
+    while steps < most_steps and number % base == 0:
+        number //= base
+        steps += 1
+    return number, steps
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int) and value.bit_length() > 3 * MAX_LENGTH:
+        raise expected(f"a quantity of at most {MAX_LENGTH} digits", value, code="too-large")
+    if isinstance(value, bool) or not hasattr(value, "__float__"):
+        raise expected(_EXAMPLES, value, code="format")
+    # A float prints as the shortest text that gives it back, which is what its author wrote.
+    return str(value)
+
+
+def _parse(text: str) -> tuple[int, QuantityFormat, str | None]:
+    if len(text) > MAX_LENGTH:
+        raise expected(f"a quantity of at most {MAX_LENGTH} characters", text, code="too-large")
+    match = _SYNTAX.fullmatch(text)
+    if not text or not match:
+        raise _malformed(text, "format")
+    sign, whole, fraction, letters, exponent_text = match.groups("")
+    format, exponent = _read_suffix(text, letters, exponent_text)
+    if not whole + fraction and (letters in ("Pi", "Ei") or exponent < -9):
+        raise _malformed(text, "numeric")
+
+    whole = whole.lstrip("0") or "0"
+    digits = whole + fraction
+    if format == "BinarySI":
+        nanos = min(_scale(int(digits) * 1024**exponent, -len(fraction)), INT64_MAX * _UNIT)
+        keep = not fraction and len(whole) <= 14 - 3 * exponent and int(whole) % 8 != 0
+        if 0 < nanos < _UNIT:
+            format = "DecimalSI"
+    else:
+        scale = exponent - len(fraction)
+        nanos = _scale(int(digits), scale)
+        keep = _keeps_decimal_spelling(digits, scale)
+    return -nanos if sign == "-" else nanos, format, text if keep else None
+
+
+def _read_suffix(text: str, letters: str, digits: str) -> tuple[QuantityFormat, int]:
+    """Return the format, and the power of 10 or of 1024 that the suffix stands for."""
+    if not digits and letters in _DECIMAL_SUFFIXES:
+        return "DecimalSI", 3 * _DECIMAL_SUFFIXES.index(letters) - 9
+    if not digits and letters in _BINARY_SUFFIXES:
+        return "BinarySI", _BINARY_SUFFIXES.index(letters)
+    if letters not in ("e", "E") or not digits.lstrip("+-"):
+        raise _malformed(text, "suffix")
+    if abs(int(digits)) > MAX_EXPONENT:
+        limit = f"a quantity with an exponent from -{MAX_EXPONENT} to {MAX_EXPONENT}"
+        raise expected(limit, text, code="too-large")
+    return "DecimalExponent", int(digits)
+
+
+def _scale(number: int, exponent: int) -> int:
+    """Return number * 10^exponent in nanos, rounded up."""
+    power: int = 10 ** abs(exponent + 9)
+    return number * power if exponent >= -9 else -(-number // power)
+
+
+def _keeps_decimal_spelling(digits: str, scale: int) -> bool:
+    """Kubernetes prints text that merely looks canonical (`1.500`, `+5`) as it was given."""
+    return (
+        len(digits) <= 18
+        and scale >= -9
+        and scale % 3 == 0
+        and not digits.startswith("0")
+        and not digits.endswith("000")
+    )
+
+
+def _malformed(text: str, code: str) -> ParseError:
+    suffixes = " ".join(filter(None, _DECIMAL_SUFFIXES + _BINARY_SUFFIXES))
+    return expected(f"{_EXAMPLES} (suffixes: {suffixes})", text, code=code)

@@ -1,0 +1,57 @@
+"""Why a decision came out as it did."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+
+@attrs.frozen(init=False, repr=False)
+class Reason:
+    """A stable code, the facts behind it, and a sentence that is built only when read.
+
+    In the template, `{name:bytes}` prints a count of bytes for people.
+
+    >>> reason = Reason("over-request", "uses {usage:bytes} too much", usage=3 << 20)
+    >>> reason.code, reason.facts["usage"], str(reason)
+    ('over-request', 3145728, 'uses 3Mi too much')
+    """
+
+    code: str
+    facts: Mapping[str, Any] = attrs.field(hash=False)
+    _template: str = attrs.field(eq=False)
+
+    def __init__(self, code: str, template: str, /, **facts: object) -> None:
+        self.__attrs_init__(code, facts, template)
+
+    def __str__(self) -> str:
+        return _Sentence().vformat(self._template, (), self.facts)
+
+    def __repr__(self) -> str:
+        return f"<Reason {self.code}: {self}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the code, the sentence and the facts, ready for JSON."""
+        facts = {name: _plain(value) for name, value in self.facts.items()}
+        return {"code": self.code, "message": str(self), "facts": facts}
+
+
+def format_bytes(count: int) -> str:
+    """Print a size for people, to one decimal: `512Mi`, `1.5Gi`."""
+    power = min(max(abs(count).bit_length() - 1, 0) // 10, 6)
+    number = f"{count / 1024**power:.1f}".removesuffix(".0")
+    return f"{number}{' KMGTPE'[power]}i" if power else number
+
+
+class _Sentence(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return format_bytes(value) if format_spec == "bytes" else format(value, format_spec)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, int | float) else str(value)

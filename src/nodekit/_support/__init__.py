@@ -1,0 +1,1 @@
+"""Private plumbing that the pieces share."""

@@ -1,0 +1,89 @@
+"""The one way to read a file of /proc, /sys or a cgroup."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar
+
+from nodekit._errors import HostError, ParseError
+
+T = TypeVar("T")
+PathLike: TypeAlias = "str | os.PathLike[str]"
+
+MAX_BYTES = 16 << 20
+
+_CHUNK = 1 << 16
+_SHORT_READ = 2048  # The kernel hands over a long file a page or so at a time.
+# ENODEV: the cgroup or device went away after the open. ESRCH: the process did.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH)
+_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)  # A FIFO in a recording must not hang us.
+
+
+def read_bytes(path: PathLike) -> bytes | None:
+    """Return a file's content, or None if there is no such file."""
+    try:
+        descriptor = os.open(path, _FLAGS)
+        try:
+            data = os.read(descriptor, _CHUNK)
+            return data if len(data) < _SHORT_READ else _read_rest(descriptor, data)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return None
+        raise unreadable(path, error) from error
+
+
+def read(path: PathLike, parse: Callable[[str], T]) -> T | None:
+    """Return a file's parsed content, or None if there is no such file."""
+    data = read_bytes(path)
+    return None if data is None else parse_content(path, data, parse)
+
+
+def parse_content(path: PathLike, data: bytes, parse: Callable[[str], T]) -> T:
+    """Parse what was read from `path`, naming that file in any error."""
+    try:
+        # Some kernels end a sysfs file with a NUL.
+        return parse(data.decode(errors="replace").strip("\0 \t\r\n"))
+    except ParseError as error:
+        raise error.within(os.fspath(path)) from None
+
+
+def list_directory(path: PathLike) -> list[str]:
+    """Return the names in a directory, or none if there is no such directory."""
+    try:
+        return os.listdir(path)
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return []
+        raise unreadable(path, error) from error
+
+
+def subdirectories(path: PathLike) -> list[str]:
+    """Return the names of the real directories in a directory, sorted."""
+    try:
+        with os.scandir(path) as entries:
+            return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return []
+        raise unreadable(path, error) from error
+
+
+def unreadable(path: PathLike, error: OSError) -> HostError:
+    return HostError(
+        f"cannot be read ({error.strerror}); check that this user may read the host's files",
+        code="unreadable",
+        where=[os.fspath(path)],
+    )
+
+
+def _read_rest(descriptor: int, start: bytes) -> bytes:
+    data = bytearray(start)
+    while chunk := os.read(descriptor, _CHUNK):
+        data += chunk
+        if len(data) > MAX_BYTES:
+            raise OSError(errno.EFBIG, f"larger than {MAX_BYTES >> 20} MiB")
+    return bytes(data)

@@ -1,0 +1,82 @@
+"""Strict readers for the single values found in users' documents."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from nodekit._duration import Duration
+from nodekit._errors import expected
+from nodekit._quantity import INT64_MAX, Quantity
+
+_GO_BOOLEANS = {
+    **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
+    **dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False),
+}
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise expected("text (in YAML, put it in quotes)", value)
+    return value
+
+
+def scalar_text(value: object) -> str:
+    """Read text that YAML may have taken for a number or a boolean."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else text(value)
+
+
+def integer(value: object) -> int:
+    """Read a whole number that fits 64 bits, signed or not."""
+    if type(value) is int and -(2**63) <= value < 2**64:
+        return value
+    if isinstance(value, float) and value.is_integer():
+        return integer(int(value))
+    if isinstance(value, str) and len(value) <= 20 and value.isascii():
+        unsigned = value[1:] if value.startswith(("+", "-")) else value
+        if unsigned.isdigit():
+            return integer(int(value))
+    raise expected("a whole number that fits 64 bits", value)
+
+
+def number(value: Any) -> float:
+    try:
+        if not isinstance(value, bool) and math.isfinite(float(value)):
+            return float(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise expected("a number", value)
+
+
+def boolean(value: object) -> bool:
+    """Read a boolean, or any spelling of one that Go accepts."""
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, str) or value not in _GO_BOOLEANS:
+        raise expected("true or false", value, code="bad-bool")
+    return _GO_BOOLEANS[value]
+
+
+def duration(value: object) -> Duration:
+    """Read a duration as the kubelet does in a file, where a bare number lacks its unit."""
+    return value if isinstance(value, Duration) else Duration(scalar_text(value))
+
+
+def amount(value: Any) -> Quantity:
+    """Read how much of a resource is asked for or set aside."""
+    return _amount_from_text(value) if isinstance(value, str) else _checked(value)
+
+
+@functools.lru_cache(maxsize=4096)  # A cluster's pods repeat a few spellings.
+def _amount_from_text(value: str) -> Quantity:
+    return _checked(value.strip())
+
+
+def _checked(value: Any) -> Quantity:
+    quantity = Quantity(value)
+    if not 0 <= quantity.value <= INT64_MAX:
+        raise expected("a quantity from 0 to 8Ei", value, code="quantity-out-of-range")
+    return quantity

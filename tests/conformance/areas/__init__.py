@@ -1,0 +1,1 @@
+"""One module of readers for each directory of the corpus."""
