@@ -11,16 +11,34 @@ from nodekit._support.lazy import lazy_exports
 __all__ = [
     "CPUSet",
     "Clock",
+    "Container",
+    "ContainerKind",
+    "ContainerStats",
     "Duration",
     "FakeClock",
+    "FilesystemStats",
     "Host",
     "HostError",
+    "MemoryStats",
     "MissingExtraError",
+    "NodeStats",
     "NodekitError",
     "ParseError",
+    "Percentage",
+    "PidStats",
+    "Pod",
+    "PodStats",
+    "QoSClass",
     "Quantity",
     "Reason",
+    "ResourceList",
+    "Resources",
+    "Signal",
+    "Summary",
+    "Threshold",
     "ValidationError",
+    "Volume",
+    "parse_thresholds",
 ]
 
 if TYPE_CHECKING:
@@ -35,8 +53,27 @@ if TYPE_CHECKING:
         ValidationError,
     )
     from nodekit._host import Host
+    from nodekit._pod import (
+        Container,
+        ContainerKind,
+        Pod,
+        QoSClass,
+        ResourceList,
+        Resources,
+        Volume,
+    )
     from nodekit._quantity import Quantity
     from nodekit._reason import Reason
+    from nodekit._stats import (
+        ContainerStats,
+        FilesystemStats,
+        MemoryStats,
+        NodeStats,
+        PidStats,
+        PodStats,
+        Summary,
+    )
+    from nodekit._thresholds import Percentage, Signal, Threshold, parse_thresholds
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
@@ -47,4 +84,7 @@ else:
         "._clock",
         "._reason",
         "._host",
+        "._pod",
+        "._thresholds",
+        "._stats",
     )

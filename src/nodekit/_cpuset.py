@@ -93,8 +93,8 @@ class CPUSet(Set[int]):
         return self.from_mask(mask_of(other) & ~self.mask)
 
     __rand__ = __and__
-    __ror__ = __or__  # type: ignore[assignment]
-    __rxor__ = __xor__
+    __ror__ = __or__
+    __rxor__ = __xor__  # type: ignore[assignment]
 
     def __le__(self, other: CPUSetLike) -> bool:
         return not self.mask & ~mask_of(other)

@@ -50,6 +50,7 @@ class ValidationError(ParseError):
         if len(self._problems) > _PROBLEMS_SHOWN:
             lines.append(f"  and {len(self._problems) - _PROBLEMS_SHOWN} more")
         super().__init__("\n".join(lines), code=self._problems[0].code)
+        self.lines = tuple(lines)
         self.args = (self._problems,)  # What pickle hands back to __init__.
 
     @property

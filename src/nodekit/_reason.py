@@ -13,7 +13,8 @@ import attrs
 class Reason:
     """A stable code, the facts behind it, and a sentence that is built only when read.
 
-    In the template, `{name:bytes}` prints a count of bytes for people.
+    In the template, `{name:bytes}` prints a count of bytes for people, and a list prints
+    with commas.
 
     >>> reason = Reason("over-request", "uses {usage:bytes} too much", usage=3 << 20)
     >>> reason.code, reason.facts["usage"], str(reason)
@@ -48,6 +49,8 @@ def format_bytes(count: int) -> str:
 
 class _Sentence(string.Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, list | tuple):
+            return ", ".join(self.format_field(item, format_spec) for item in value)
         return format_bytes(value) if format_spec == "bytes" else format(value, format_spec)
 
 

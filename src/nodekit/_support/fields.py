@@ -68,6 +68,11 @@ class Fields:
         value = self.raw(name)
         return Fields({} if value is None else value, self, name)
 
+    def optional(self, name: str, read: Callable[[Fields], T]) -> T | None:
+        """Return a nested object as `read` builds it, or None if it is absent."""
+        value = self.raw(name)
+        return None if value is None else read(Fields(value, self, name))
+
     def children(self, name: str) -> list[Fields]:
         """Return each object of a list."""
         items = self.get(name, _sequence, ())
@@ -102,7 +107,8 @@ class Fields:
 
     def finish(self) -> None:
         """Raise the problems found anywhere in the object."""
-        raise_problems(self._problems)
+        # A field that two readers look at is reported once.
+        raise_problems(list({str(problem): problem for problem in self._problems}.values()))
 
 
 def unwrap(source: object) -> object:

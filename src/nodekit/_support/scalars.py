@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+import re
+from datetime import datetime, timezone
 from typing import Any
 
 from nodekit._duration import Duration
@@ -80,3 +82,18 @@ def _checked(value: Any) -> Quantity:
     if not 0 <= quantity.value <= INT64_MAX:
         raise expected("a quantity from 0 to 8Ei", value, code="quantity-out-of-range")
     return quantity
+
+
+def timestamp(value: object) -> datetime:
+    """Read an RFC 3339 time. One without a zone is taken as UTC."""
+    try:
+        moment = value if isinstance(value, datetime) else _time_from_text(text(value))
+    except ValueError:
+        raise expected("a time such as '2025-01-31T12:00:00Z'", value) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+
+
+def _time_from_text(value: str) -> datetime:
+    # Python 3.10 reads neither the Z nor a fraction that is not of three or six digits.
+    value = re.sub(r"(?<=\.)[0-9]+", lambda digits: digits[0][:6].ljust(6, "0"), value)
+    return datetime.fromisoformat(value.replace("Z", "+00:00"))

@@ -1,0 +1,105 @@
+"""Amounts of resources by name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import attrs
+
+from nodekit._errors import ParseError, expected
+from nodekit._quantity import Quantity, QuantityLike
+from nodekit._support import scalars
+from nodekit._support.fields import Fields
+from nodekit._support.frozen import FrozenDict
+
+HUGEPAGES = "hugepages-"
+ZERO = Quantity(0)
+
+
+class ResourceList(FrozenDict[str, Quantity]):
+    """A read-only map of resource name to `Quantity`. A named 0 differs from no entry.
+
+    >>> requests = ResourceList(cpu=Quantity(0.5), memory=Quantity("1Ki"))
+    >>> requests.milli_cpu, requests.memory_bytes, requests.amount("example.com/gpu")
+    (500, 1024, Quantity('0'))
+    """
+
+    __slots__ = ()
+
+    def amount(self, name: str) -> Quantity:
+        """Return one entry, or 0 if there is none."""
+        return self.get(name, ZERO)
+
+    @property
+    def milli_cpu(self) -> int:
+        return self.get("cpu", ZERO).milli_value
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.get("memory", ZERO).value
+
+    @property
+    def hugepage_bytes(self) -> dict[int, int]:
+        """The `hugepages-*` entries, as page size to amount, both in bytes."""
+        return {
+            _page_size(name): amount.value
+            for name, amount in self.items()
+            if name.startswith(HUGEPAGES)
+        }
+
+    def __add__(self, other: Mapping[str, Quantity]) -> ResourceList:
+        total = dict(self)
+        for name, amount in other.items():
+            total[name] = total[name] + amount if name in total else amount
+        return ResourceList(total)
+
+    def to_dict(self) -> dict[str, str]:
+        return {name: str(amount) for name, amount in self.items()}
+
+
+NOTHING = ResourceList()
+
+
+def as_resource_list(amounts: Mapping[str, QuantityLike]) -> ResourceList:
+    """Accept text and numbers as well as quantities."""
+    if isinstance(amounts, ResourceList):
+        return amounts
+    return ResourceList({name: scalars.amount(value) for name, value in amounts.items()})
+
+
+@attrs.frozen(kw_only=True)
+class Resources:
+    """A pod's own `spec.resources` block."""
+
+    requests: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list)
+    limits: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list)
+
+
+def read_resource_list(fields: Fields, name: str) -> ResourceList:
+    amounts = fields.mapping(name, scalars.amount)
+    for resource in amounts:
+        if resource.startswith(HUGEPAGES):
+            try:
+                _page_size(resource)
+            except ParseError as error:
+                fields.report(name, error)
+    return ResourceList(amounts) if amounts else NOTHING
+
+
+def read_requests_and_limits(fields: Fields) -> tuple[ResourceList, ResourceList]:
+    requests, limits = read_resource_list(fields, "requests"), read_resource_list(fields, "limits")
+    for name, limit in limits.items():
+        request = requests.get(name, ZERO)
+        if request.nanos > limit.nanos and request.milli_value > limit.milli_value:
+            error = expected(f"at most the limit of {limit}", str(request), code="above-limit")
+            fields.report(f"requests.{name}", error)
+    return requests, limits
+
+
+def _page_size(resource: str) -> int:
+    try:
+        if size := scalars.amount(resource.removeprefix(HUGEPAGES)).value:
+            return size
+    except ParseError:
+        pass
+    raise expected("a huge page resource such as 'hugepages-2Mi'", resource)
