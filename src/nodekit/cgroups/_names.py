@@ -1,0 +1,81 @@
+"""Cgroup names, and the paths that each driver gives them."""
+
+from __future__ import annotations
+
+import itertools
+
+import attrs
+
+from nodekit._errors import expected
+from nodekit._support.choice import Choice
+
+_POD = "pod"
+
+
+class Driver(Choice):
+    """Who manages the cgroup tree: the kubelet and runtime themselves, or systemd."""
+
+    CGROUPFS = "cgroupfs"
+    SYSTEMD = "systemd"
+
+
+@attrs.frozen(init=False, repr=False)
+class CgroupName:
+    """A place in the cgroup tree, whichever driver spells its path.
+
+    >>> name = CgroupName("kubepods", "burstable") / "pod12-34"
+    >>> name.path("cgroupfs")
+    '/kubepods/burstable/pod12-34'
+    >>> name.path("systemd")
+    '/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod12_34.slice'
+    """
+
+    parts: tuple[str, ...]
+
+    def __init__(self, *parts: str) -> None:
+        object.__setattr__(self, "parts", parts)
+
+    @classmethod
+    def from_path(cls, path: str, driver: Driver | str) -> CgroupName:
+        """Read a name back from its path. Any path is accepted; `path()` is what checks."""
+        if Driver(driver) is Driver.CGROUPFS:
+            relative = path.removeprefix("/")
+            return cls(*relative.split("/")) if relative else cls()
+        unit = path.rstrip("/").rpartition("/")[2] or path[:1] or "."
+        return cls(*(part.replace("_", "-") for part in unit.removesuffix(".slice").split("-")))
+
+    def path(self, driver: Driver | str) -> str:
+        """Return the path below the cgroup mount.
+
+        Raises:
+            ParseError: With the code `bad-component`, if a part could not be read back
+                or would lead out of its parent.
+        """
+        for part in self.parts:
+            if "/" in part or "_" in part or part in ("", ".", "..") or not part.isprintable():
+                what = "a printable cgroup name without '/' or '_', and not '.' or '..'"
+                raise expected(what, part, code="bad-component")
+        if Driver(driver) is Driver.CGROUPFS:
+            return "/" + "/".join(self.parts)
+        escaped = (part.replace("-", "_") for part in self.parts)
+        slices = itertools.accumulate(escaped, lambda parent, part: f"{parent}-{part}")
+        return "/" + "/".join(f"{name}.slice" for name in slices)
+
+    def pod_uid(self, kubepods: CgroupName | None = None) -> str | None:
+        """Return the UID if this is a pod's own cgroup, given the name of the `kubepods` one.
+
+        Like the kubelet, this compares depth only, so `/system/pod123` passes.
+        """
+        depth = len(self.parts) - (1 if kubepods is None else len(kubepods.parts))
+        if depth in (1, 2) and self.parts[-1].startswith(_POD) and self.parts[-1].count(_POD) == 1:
+            return self.parts[-1].removeprefix(_POD)
+        return None
+
+    def __truediv__(self, part: str) -> CgroupName:
+        return CgroupName(*self.parts, part)
+
+    def __repr__(self) -> str:
+        return f"CgroupName({', '.join(map(repr, self.parts))})"
+
+
+KUBEPODS = CgroupName("kubepods")

@@ -1,0 +1,137 @@
+"""What a cgroup is set to, and the kernel files that say so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from nodekit._cpuset import CPUSet
+from nodekit._errors import expected
+from nodekit._support.frozen import FrozenDict
+from nodekit.cgroups._cpu import DEFAULT_PERIOD_US, NO_QUOTA, WeightFormula, shares_to_weight
+
+_PAGE_COUNTERS = ("memory_max", "memory_high", "memory_min", "memory_low", "swap_max")
+
+
+def _by_page_size(limits: Mapping[int, int]) -> Mapping[int, int]:
+    return FrozenDict(limits)
+
+
+@attrs.frozen(kw_only=True)
+class CgroupValues:
+    """The settings of one cgroup, in terms common to v1 and v2. `None` means left alone.
+
+    >>> values = CgroupValues(cpu_shares=512, cpu_quota_us=50_000, cpu_period_us=100_000)
+    >>> values.files(2)
+    {'cpu.weight': '20', 'cpu.max': '50000 100000'}
+    >>> values.files(1)
+    {'cpu.shares': '512', 'cpu.cfs_quota_us': '50000', 'cpu.cfs_period_us': '100000'}
+    """
+
+    cpu_shares: int | None = None
+    cpu_quota_us: int | None = None
+    """CPU time in each period. 0 and -1 both mean no limit."""
+    cpu_period_us: int | None = None
+    cpus: CPUSet | None = None
+    memory_max: int | None = None
+    """The memory limit in bytes. 0 leaves it alone, as it does for the kubelet."""
+    memory_high: int | None = None
+    memory_min: int | None = None
+    memory_low: int | None = None
+    swap_max: int | None = None
+    """Bytes of swap, on top of `memory_max`."""
+    oom_group: bool | None = None
+    """Whether the OOM killer takes all of the cgroup's processes together."""
+    pids_max: int | None = None
+    hugepages: Mapping[int, int] = attrs.field(default=FrozenDict(), converter=_by_page_size)
+    """Page size to limit, both in bytes."""
+
+    def files(
+        self,
+        version: int,
+        *,
+        weight_formula: WeightFormula | str = WeightFormula.LINEAR,
+        hugepage_sizes: Iterable[int] | None = None,
+    ) -> dict[str, str]:
+        """Return each kernel file that these values set, with the text to write to it.
+
+        Args:
+            version: 1 or 2. v1 has no `memory_high`, `memory_min`, `memory_low` or `oom_group`.
+            weight_formula: How shares become `cpu.weight` on v2.
+            hugepage_sizes: The machine's page sizes in bytes. Each gets its limit, or 0.
+                By default, only the sizes in `hugepages` are set.
+        """
+        if version not in (1, 2):
+            raise expected("cgroup version 1 or 2", version)
+        files = self._v1_files() if version == 1 else self._v2_files(weight_formula)
+        files["cpuset.cpus"] = self.cpus
+        files["pids.max"] = _limit(self.pids_max, unlimited="max")
+        ending = "limit_in_bytes" if version == 1 else "max"
+        for size in sorted(self.hugepages if hugepage_sizes is None else hugepage_sizes):
+            for counter in (ending, f"rsvd.{ending}"):
+                files[f"hugetlb.{hugepage_label(size)}.{counter}"] = self.hugepages.get(size, 0)
+        return {name: str(value) for name, value in files.items() if value is not None}
+
+    def rounded_by_kernel(self, *, page_size: int = 4096) -> CgroupValues:
+        """Return the values as they read back: the kernel counts memory in whole pages."""
+        sizes: dict[str, Any] = {
+            name: size - size % page_size
+            for name in _PAGE_COUNTERS
+            if (size := getattr(self, name) or 0) > 0
+        }
+        hugepages = {size: limit - limit % size for size, limit in self.hugepages.items()}
+        return attrs.evolve(self, hugepages=hugepages, **sizes)
+
+    def rounded_by_systemd(self) -> CgroupValues:
+        """Return the values as the systemd driver sets them: a quota in whole percent of a CPU."""
+        if self.cpu_quota_us is None or self.cpu_quota_us <= 0:
+            return self
+        period = self.cpu_period_us or DEFAULT_PERIOD_US
+        us_per_second = self.cpu_quota_us * 1_000_000 // period
+        percent = -(-us_per_second // 10_000)
+        return attrs.evolve(self, cpu_quota_us=percent * period // 100)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the values that are set, ready for JSON."""
+        values = attrs.asdict(self, recurse=False) | {
+            "cpus": None if self.cpus is None else str(self.cpus),
+            "hugepages": {hugepage_label(size): n for size, n in self.hugepages.items()} or None,
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
+    def _v1_files(self) -> dict[str, object]:
+        files: dict[str, object] = {"cpu.shares": self.cpu_shares or None}
+        if self.cpu_quota_us or self.cpu_period_us:
+            files["cpu.cfs_quota_us"] = _limit(self.cpu_quota_us or NO_QUOTA, unlimited="-1")
+            files["cpu.cfs_period_us"] = self.cpu_period_us or None
+        files["memory.limit_in_bytes"] = _limit(self.memory_max, unlimited="-1")
+        if self.swap_max is not None and self.memory_max and self.memory_max > 0:
+            files["memory.memsw.limit_in_bytes"] = self.memory_max + self.swap_max
+        return files
+
+    def _v2_files(self, formula: WeightFormula | str) -> dict[str, object]:
+        weight = shares_to_weight(self.cpu_shares or 0, formula=formula)
+        files: dict[str, object] = {"cpu.weight": weight or None}
+        if self.cpu_quota_us or self.cpu_period_us:
+            quota = _limit(self.cpu_quota_us or NO_QUOTA, unlimited="max")
+            files["cpu.max"] = f"{quota} {self.cpu_period_us or DEFAULT_PERIOD_US}"
+        return files | {
+            "memory.max": _limit(self.memory_max, unlimited="max"),
+            "memory.high": self.memory_high,
+            "memory.min": self.memory_min,
+            "memory.low": self.memory_low,
+            "memory.swap.max": self.swap_max,
+            "memory.oom.group": None if self.oom_group is None else int(self.oom_group),
+        }
+
+
+def hugepage_label(size: int) -> str:
+    """Name a page size as the hugetlb files do: `2MB`, `1GB`."""
+    unit, shift = ("GB", 30) if size >> 30 else ("MB", 20) if size >> 20 else ("KB", 10)
+    return f"{size >> shift}{unit}"
+
+
+def _limit(value: int | None, *, unlimited: str) -> object:
+    return unlimited if value == -1 else value or None

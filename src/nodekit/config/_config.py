@@ -1,0 +1,106 @@
+"""Finding a KubeletConfiguration in a file or object, and handing out its parts."""
+
+from __future__ import annotations
+
+import os
+
+import attrs
+
+from nodekit._errors import ParseError, expected
+from nodekit._reason import Reason
+from nodekit._support import documents, scalars
+from nodekit._support.fields import Fields, unwrap
+from nodekit._thresholds import Threshold
+from nodekit.cgroups._names import Driver
+from nodekit.config._eviction import dropped_defaults, read_thresholds
+from nodekit.config._qos import read_qos_settings
+from nodekit.featuregates import FeatureGates
+from nodekit.qos._settings import Settings as QoSSettings
+
+_KIND = "KubeletConfiguration"
+
+
+@attrs.frozen(kw_only=True)
+class KubeletConfig:
+    """The settings of one kubelet. With no arguments, those of an empty configuration file.
+
+    >>> config = KubeletConfig.from_object({"featureGates": {"MemoryQoS": True}, "maxPods": 250})
+    >>> config.qos.memory_qos, config.qos.max_pods
+    (True, 250)
+    """
+
+    feature_gates: FeatureGates = attrs.field(factory=FeatureGates.kubernetes, repr=False)
+    cgroup_driver: Driver | None = None
+    """`None` if the file does not say."""
+    qos: QoSSettings = attrs.field(factory=QoSSettings)
+    notes: tuple[Reason, ...] = ()
+    """Things that are legal, but may not be what the author meant."""
+
+    @property
+    def thresholds(self) -> tuple[Threshold, ...]:
+        """The eviction thresholds, with the kubelet's defaults applied."""
+        return self.qos.thresholds
+
+    @classmethod
+    def from_object(cls, source: object) -> KubeletConfig:
+        """Read a decoded KubeletConfiguration, or the answer of the kubelet's `/configz`.
+
+        Fields that nodekit does not use are ignored.
+
+        Raises:
+            ParseError: With every problem found, each under its field path.
+        """
+        if isinstance(source, KubeletConfig):
+            return source
+        fields = Fields(unwrap(source))
+        if (kind := fields.raw("kind")) not in (None, _KIND):
+            raise expected(repr(_KIND), kind, code="not-a-config").within("kind")
+        # /configz has had its defaults applied, and leaves out what is empty.
+        defaulted = fields.raw("kubeletconfig") is not None
+        if defaulted:
+            fields = fields.child("kubeletconfig")
+
+        gates = _read_gates(fields)
+        enforced = fields.sequence("enforceNodeAllocatable", scalars.text)
+        on_pods = not defaulted if enforced is None else "pods" in enforced
+        thresholds = read_thresholds(fields, defaulted=defaulted, enforce_allocatable=on_pods)
+        config = cls(
+            feature_gates=gates,
+            cgroup_driver=fields.get("cgroupDriver", lambda name: Driver(name) if name else None),
+            qos=read_qos_settings(fields, gates, thresholds, enforce_allocatable=on_pods),
+            notes=(*dropped_defaults(fields), *_unmodelled(fields)),
+        )
+        fields.finish()
+        return config
+
+
+def load(path: str | os.PathLike[str]) -> KubeletConfig:
+    """Read a YAML or JSON file that holds a KubeletConfiguration or `/configz` output.
+
+    Documents of other kinds beside it, as in a kubeadm file, are passed over.
+    """
+    found = [document for document in documents.read_documents(path) if document is not None]
+    if len(found) > 1:
+        found = [d for d in found if isinstance(d, dict) and d.get("kind") == _KIND]
+    try:
+        if len(found) != 1:
+            raise expected(f"one document of kind {_KIND}", len(found), code="not-a-config")
+        return KubeletConfig.from_object(found[0])
+    except ParseError as error:
+        raise error.within(documents.display_name(path)) from None
+
+
+def _read_gates(fields: Fields) -> FeatureGates:
+    gates = FeatureGates.kubernetes()
+    try:
+        return gates.with_overrides(fields.mapping("featureGates", scalars.boolean))
+    except ParseError as error:
+        fields.report("featureGates", error)
+        return gates
+
+
+def _unmodelled(fields: Fields) -> list[Reason]:
+    if fields.get("cgroupsPerQOS", scalars.boolean, True):
+        return []
+    sentence = "cgroupsPerQOS is false, so the kubelet makes none of the pod or QoS cgroups shown"
+    return [Reason("no-qos-cgroups", sentence)]

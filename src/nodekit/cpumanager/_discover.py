@@ -1,0 +1,166 @@
+"""Reading a machine's topology from sysfs.
+
+Masks are used throughout, since old kernels have no `*_list` files. A mask may name offline
+CPUs, so each is cut down to the online ones. `core_id` is never used: it repeats.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from nodekit._cpuset import CPUSet, bits
+from nodekit._errors import HostError
+from nodekit._host import Host
+from nodekit._support import kernel, scalars
+from nodekit.cpumanager._sysfs import numbered, parse_distances, parse_list, parse_mask, read_each
+from nodekit.cpumanager._topology import CPU, Topology
+
+# Favoured cores of one kind differ by a few percent; kinds differ by much more.
+_EFFICIENCY_CAPACITY = 0.85
+
+
+def discover_topology(host: Host | None = None) -> Topology:
+    """Read the topology of a host, by default this one.
+
+    Raises:
+        HostError: If sysfs is absent or unreadable, or shows no online CPU.
+        ParseError: If one of its files is malformed.
+    """
+    devices = os.fspath((host or Host()).sys / "devices")
+    cpu_root = f"{devices}/system/cpu"
+    present = numbered(cpu_root, "cpu")
+    core_masks = _online_cpus(cpu_root, present)
+    if not core_masks:
+        raise HostError(
+            "no online CPU with a topology directory here; expected the root of a Linux host "
+            "(the directory that holds sys/), or use a synthetic topology",
+            code="missing-file",
+            where=[cpu_root],
+        )
+    ids = list(core_masks)
+    online = sum(1 << cpu for cpu in ids)
+    directories = [f"{cpu_root}/cpu{cpu}/" for cpu in ids]
+
+    cores = [_lowest(mask & online | 1 << cpu) for cpu, mask in core_masks.items()]
+    sockets = _sockets(directories, online)
+    caches = _caches(directories, online, sockets)
+    node_of, node_ids, distances = _numa_nodes(f"{devices}/system/node", online)
+    nodes = [node_of[cpu] for cpu in ids]
+    efficiency = _efficiency_cpus(devices, dict(zip(ids, directories, strict=True)), cores)
+    return Topology(
+        map(CPU._make, zip(ids, cores, sockets, nodes, caches, strict=True)),
+        cpuless_nodes=set(node_ids).difference(nodes),
+        distances=distances,
+        offline_cpus=[cpu for cpu in present if cpu not in core_masks],
+        efficiency_cpus=CPUSet.from_mask(efficiency.mask & online),
+        isolated_cpus=CPUSet.from_mask(_read_list(f"{cpu_root}/isolated").mask & online),
+    )
+
+
+def _online_cpus(cpu_root: str, present: list[int]) -> dict[int, int]:
+    """Return each online CPU with the mask of its core's threads."""
+    listed = kernel.read(f"{cpu_root}/online", parse_list)
+    ids = present if listed is None else sorted(set(listed).intersection(present))
+    switches = read_each([f"{cpu_root}/cpu{cpu}/" for cpu in ids], ["online"], str)
+    ids = [cpu for cpu, switch in zip(ids, switches, strict=True) if switch != "0"]
+    directories = [f"{cpu_root}/cpu{cpu}/topology/" for cpu in ids]
+    masks = read_each(directories, ["core_cpus", "thread_siblings"], parse_mask)
+    return {
+        cpu: mask or 0
+        for cpu, mask, directory in zip(ids, masks, directories, strict=True)
+        if mask is not None or os.path.isdir(directory)
+    }
+
+
+def _sockets(directories: list[str], online: int) -> list[int]:
+    masks = read_each(directories, ["topology/package_cpus", "topology/core_siblings"], parse_mask)
+    kernel_ids = read_each(directories, ["topology/physical_package_id"], scalars.integer)
+    groups = kernel_ids if None in masks else [(mask or 0) & online for mask in masks]
+    return _name_groups(groups, kernel_ids)
+
+
+def _caches(directories: list[str], online: int, sockets: list[int]) -> list[int]:
+    level_3 = list(itertools.takewhile(bool, map(_level_3_directory, directories)))
+    masks = read_each(level_3, ["shared_cpu_map"], parse_mask)
+    if len(masks) < len(directories) or None in masks:
+        return sockets
+    groups = [(mask or 0) & online for mask in masks]
+    if _one_to_one(groups, sockets):
+        return sockets
+    return _name_groups(groups, read_each(level_3, ["id"], scalars.integer))
+
+
+def _level_3_directory(cpu_directory: str) -> str:
+    for index in numbered(f"{cpu_directory}cache", "index"):
+        directory = f"{cpu_directory}cache/index{index}/"
+        if (kernel.read_bytes(f"{directory}level") or b"").strip(b"\0\r\n ") == b"3":
+            return directory
+    return ""
+
+
+def _name_groups(groups: Sequence[Hashable], kernel_ids: Sequence[int | None]) -> list[int]:
+    """Keep the kernel's ids where they tell the groups apart, else number by lowest CPU."""
+    usable = [number for number in kernel_ids if number is not None and number >= 0]
+    if len(usable) == len(groups) and _one_to_one(groups, usable):
+        return usable
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+    return [numbers[group] for group in groups]
+
+
+def _one_to_one(left: Sequence[Hashable], right: Sequence[Hashable]) -> bool:
+    return len(set(left)) == len(set(right)) == len(set(zip(left, right, strict=True)))
+
+
+def _numa_nodes(
+    node_root: str, online: int
+) -> tuple[dict[int, int], list[int], dict[int, tuple[int, ...]]]:
+    """Return the node of each CPU, the ids of all nodes, and their distances."""
+    ids = numbered(node_root, "node")
+    directories = [f"{node_root}/node{node}/" for node in ids]
+    node_of: dict[int, int] = {}
+    homeless = online
+    for node, mask in zip(ids, read_each(directories, ["cpumap"], parse_mask), strict=True):
+        node_of.update(dict.fromkeys(bits((mask or 0) & homeless), node))
+        homeless &= ~(mask or 0)
+    # The kernel has no NUMA support, or a node is offline while its CPUs are not.
+    spare = min(set(range(len(ids) + 1)).difference(ids))
+    node_of.update(dict.fromkeys(bits(homeless), spare))
+    rows = zip(ids, read_each(directories, ["distance"], parse_distances), strict=True)
+    return node_of, ids, {node: row for node, row in rows if row is not None}
+
+
+def _efficiency_cpus(devices: str, directories: dict[int, str], cores: list[int]) -> CPUSet:
+    # Intel, since Linux 5.13: each kind of core has its own performance monitoring unit.
+    if _read_list(f"{devices}/cpu_core/cpus"):
+        return _read_list(f"{devices}/cpu_atom/cpus") | _read_list(f"{devices}/cpu_lowpower/cpus")
+
+    def read_all(name: str) -> dict[int, int]:
+        numbers = (kernel.read(path + name, scalars.integer) for path in directories.values())
+        known = dict(zip(directories, itertools.takewhile(bool, numbers), strict=False))
+        return {cpu: n or 0 for cpu, n in known.items()} if len(known) == len(directories) else {}
+
+    # Arm and RISC-V: the scheduler's own measure of each CPU.
+    capacities = read_all("cpu_capacity")
+    least, most = min(capacities.values(), default=0), max(capacities.values(), default=0)
+    if least < most * _EFFICIENCY_CAPACITY:
+        return CPUSet(cpu for cpu, capacity in capacities.items() if capacity == least)
+
+    # Otherwise: cores of one thread that are all slower than those of two.
+    sizes = Counter(cores)
+    if len(set(sizes.values())) > 1 and (speeds := read_all("cpufreq/cpuinfo_max_freq")):
+        single = CPUSet(core for core, size in sizes.items() if size == 1)
+        slowest_other = min(speed for cpu, speed in speeds.items() if cpu not in single)
+        if all(speeds[cpu] < slowest_other * _EFFICIENCY_CAPACITY for cpu in single):
+            return single
+    return CPUSet()
+
+
+def _read_list(path: str) -> CPUSet:
+    return kernel.read(path, parse_list) or CPUSet()
+
+
+def _lowest(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1

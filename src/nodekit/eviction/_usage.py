@@ -1,0 +1,96 @@
+"""How much of a starved resource each pod uses and requests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from nodekit._pod import Pod
+from nodekit._pod.resources import ZERO
+from nodekit._quantity import Quantity
+from nodekit._stats import PodStats, Summary
+from nodekit._support.choice import Choice
+from nodekit._thresholds import Signal
+
+
+class Layout(Choice):
+    """How images and containers' writable layers are spread over file systems."""
+
+    SINGLE = "single"
+    """Everything is on the node's file system."""
+    IMAGEFS = "imagefs"
+    """Images and writable layers are on a second device."""
+    SPLIT = "split"
+    """Only images are on a second device."""
+
+
+class PodUsage(NamedTuple):
+    """What a sort key is given: one pod, measured for one signal."""
+
+    # A tuple, since an attrs class takes three times as long to build, once for every pod.
+    pod: Pod
+    stats: PodStats | None
+    resource: str
+    """`memory`, `ephemeral-storage`, `inodes` or `pids`."""
+    usage: int
+    """Bytes, inodes or processes. It is 0 without stats."""
+    request: Quantity
+    """The request as eviction counts it. For inodes, that is the storage request."""
+
+
+def measure(
+    pods: Iterable[object], summary: Summary, signal: Signal, layout: Layout
+) -> list[PodUsage]:
+    """Pair each pod with its stats: by UID, or by name if either side has no UID."""
+    resource = signal.resource
+    requested = "ephemeral-storage" if resource == "inodes" else resource
+    usage_of = _usage_reader(signal, layout)
+    by_uid = {stats.uid: stats for stats in summary.pods}
+    by_name = None
+    measured = []
+    for source in pods:
+        pod = source if type(source) is Pod else Pod.from_object(source)
+        stats = by_uid.get(pod.uid)
+        if stats is None:
+            by_name = by_name or {(stats.namespace, stats.name): stats for stats in summary.pods}
+            stats = by_name.get((pod.namespace, pod.name))
+            if stats and stats.uid and pod.declared_uid:
+                stats = None  # Another pod that had the same name.
+        usage = usage_of(pod, stats) if stats else 0
+        measured.append(PodUsage(pod, stats, resource, usage, _request(pod, requested)))
+    return measured
+
+
+def _request(pod: Pod, resource: str) -> Quantity:
+    """Two oddities of the kubelet set this apart from `pod.requests`.
+
+    Any pod-level entry hides all the containers' requests, and overhead alone is no request.
+    """
+    own = pod.container_requests
+    if pod.resources is not None and pod.has_pod_level_resources:
+        own = pod.resources.requests
+    return pod.requests[resource] if own.get(resource, ZERO).nanos else ZERO
+
+
+def _usage_reader(signal: Signal, layout: Layout) -> Callable[[Pod, PodStats], int]:
+    if signal.resource == "memory":
+        return lambda pod, stats: (stats.memory and stats.memory.working_set_bytes) or 0
+    if signal.resource == "pids":
+        return lambda pod, stats: stats.process_count or 0
+
+    filesystem = signal.partition(".")[0]
+    if layout is Layout.IMAGEFS:
+        layers, local_files = filesystem != "nodefs", filesystem == "nodefs"
+    else:
+        layers = local_files = layout is Layout.SINGLE or filesystem != "imagefs"
+    counter = "inodes_used" if signal.resource == "inodes" else "used_bytes"
+
+    def disk_usage(pod: Pod, stats: PodStats) -> int:
+        parts = [container.rootfs for container in stats.containers if layers]
+        if local_files:
+            on_disk = {volume.name for volume in pod.volumes if not volume.medium}
+            parts += (container.logs for container in stats.containers)
+            parts += (usage for name, usage in stats.volumes if name in on_disk)
+        return sum(getattr(part, counter) or 0 for part in parts if part)
+
+    return disk_usage

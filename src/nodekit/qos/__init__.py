@@ -1,0 +1,59 @@
+"""The cgroup values, OOM scores and allocatable resources that the kubelet derives from pods.
+
+Everything here is a pure function, apart from `read_machine`.
+"""
+
+from typing import TYPE_CHECKING
+
+from nodekit._support.lazy import lazy_exports
+
+__all__ = [
+    "Allocatable",
+    "Cgroup",
+    "Levels",
+    "Machine",
+    "OOMScore",
+    "Settings",
+    "container_values",
+    "kubepods_values",
+    "level_cgroups",
+    "milli_cpu_to_quota",
+    "milli_cpu_to_shares",
+    "node_allocatable",
+    "oom_score_adj",
+    "pod_cgroup",
+    "quota_to_milli_cpu",
+    "read_machine",
+    "shares_to_milli_cpu",
+    "shares_to_weight",
+    "weight_to_shares",
+]
+
+if TYPE_CHECKING:
+    from nodekit.cgroups._cpu import (
+        milli_cpu_to_quota,
+        milli_cpu_to_shares,
+        quota_to_milli_cpu,
+        shares_to_milli_cpu,
+        shares_to_weight,
+        weight_to_shares,
+    )
+    from nodekit.qos._allocatable import Allocatable, node_allocatable
+    from nodekit.qos._container import container_values
+    from nodekit.qos._levels import Levels, kubepods_values, level_cgroups
+    from nodekit.qos._machine import Machine, read_machine
+    from nodekit.qos._oom import OOMScore, oom_score_adj
+    from nodekit.qos._pod import Cgroup, pod_cgroup
+    from nodekit.qos._settings import Settings
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        "nodekit.cgroups._cpu",
+        "._oom",
+        "._settings",
+        "._pod",
+        "._machine",
+        "._allocatable",
+        "._container",
+        "._levels",
+    )

@@ -1,0 +1,95 @@
+"""The three cgroups above the pods: `kubepods`, `burstable` and `besteffort`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from nodekit._pod import Pod, QoSClass
+from nodekit._pod.resources import NOTHING
+from nodekit._reason import Reason
+from nodekit.cgroups._cpu import milli_cpu_to_shares
+from nodekit.cgroups._values import CgroupValues
+from nodekit.qos._allocatable import unreserved_memory
+from nodekit.qos._machine import Machine
+from nodekit.qos._pod import Cgroup, level_name
+from nodekit.qos._settings import DEFAULTS, Settings
+
+_UNBOUNDED_HUGEPAGES = 2**62
+
+
+@attrs.frozen(kw_only=True)
+class Levels:
+    """The cgroups that hold pods. Guaranteed pods sit directly in `kubepods`."""
+
+    kubepods: Cgroup
+    burstable: Cgroup
+    besteffort: Cgroup
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: part.to_dict() for name, part in attrs.asdict(self, recurse=False).items()}
+
+
+def kubepods_values(machine: Machine, *, settings: Settings = DEFAULTS) -> CgroupValues:
+    """Return what the kubelet sets on `kubepods` when it starts, before there is any pod."""
+    if not settings.enforce_allocatable:
+        settings = attrs.evolve(settings, reserved=NOTHING)
+    reserved_pids = settings.reserved.amount("pid")
+    return CgroupValues(
+        cpu_shares=milli_cpu_to_shares(
+            (machine.cpus - settings.reserved.amount("cpu")).milli_value
+        ),
+        memory_max=unreserved_memory(machine, settings),
+        pids_max=machine.max_pids and max((machine.max_pids - reserved_pids).value, 0),
+        hugepages={size: size * pages for size, pages in machine.hugepages.items()},
+    )
+
+
+def level_cgroups(
+    pods: Iterable[object], machine: Machine, *, settings: Settings = DEFAULTS
+) -> Levels:
+    """Return the three levels as the kubelet keeps them while these pods are active."""
+    cpu: Counter[QoSClass] = Counter()
+    memory: Counter[QoSClass] = Counter()
+    for pod in map(Pod.from_object, pods):
+        cpu[pod.qos_class] += pod.requests.milli_cpu
+        memory[pod.qos_class] += pod.requests.memory_bytes
+    guaranteed, burstable = memory[QoSClass.GUARANTEED], memory[QoSClass.BURSTABLE]
+    hugepages = dict.fromkeys(machine.hugepages, _UNBOUNDED_HUGEPAGES)
+    available, percent = unreserved_memory(machine, settings), settings.qos_reserved_percent
+
+    def protected(requested: int) -> int | None:
+        return requested if settings.memory_qos and requested else None
+
+    def level(qos_class: QoSClass, milli_cpu: int, own: int, above: list[int]) -> Cgroup:
+        values = CgroupValues(
+            cpu_shares=milli_cpu_to_shares(milli_cpu),
+            memory_min=protected(own),
+            hugepages=hugepages,
+        )
+        name = level_name(qos_class, settings)
+        if percent is None or not available:
+            return Cgroup(name=name, values=values)
+        kept = sum(requested * percent // 100 for requested in above)
+        reason = Reason(
+            "qos-reserved",
+            "{kept:bytes} is kept for higher classes: {percent}% of their requests",
+            kept=kept,
+            percent=percent,
+        )
+        values = attrs.evolve(values, memory_max=available - kept)
+        return Cgroup(name=name, values=values, reasons=(reason,))
+
+    kubepods = attrs.evolve(
+        kubepods_values(machine, settings=settings),
+        memory_min=protected(guaranteed + burstable),
+        hugepages=hugepages,
+    )
+    return Levels(
+        kubepods=Cgroup(name=settings.kubepods, values=kubepods),
+        burstable=level(QoSClass.BURSTABLE, cpu[QoSClass.BURSTABLE], burstable, [guaranteed]),
+        besteffort=level(QoSClass.BEST_EFFORT, 0, 0, [guaranteed, burstable]),
+    )

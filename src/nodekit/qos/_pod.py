@@ -1,0 +1,97 @@
+"""The cgroup of one pod."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from nodekit._pod import Container, ContainerKind, Pod, QoSClass
+from nodekit._reason import Reason
+from nodekit.cgroups._cpu import NO_QUOTA, milli_cpu_to_shares
+from nodekit.cgroups._names import CgroupName
+from nodekit.cgroups._values import CgroupValues
+from nodekit.qos._settings import DEFAULTS, Settings
+
+
+@attrs.frozen(kw_only=True)
+class Cgroup:
+    """A cgroup that the kubelet owns: where it is and what it is set to."""
+
+    name: CgroupName
+    values: CgroupValues
+    reasons: tuple[Reason, ...] = ()
+    """Why a limit is absent, or is not simply the sum of the containers'."""
+
+    def to_dict(self) -> dict[str, Any]:
+        reasons = [reason.to_dict() for reason in self.reasons]
+        return {"name": list(self.name.parts), "values": self.values.to_dict(), "reasons": reasons}
+
+
+def level_name(qos_class: QoSClass, settings: Settings) -> CgroupName:
+    """Return the cgroup that holds the pods of one class."""
+    if qos_class is QoSClass.GUARANTEED:
+        return settings.kubepods
+    return settings.kubepods / qos_class.lower()
+
+
+def pod_cgroup(
+    pod: object, *, settings: Settings = DEFAULTS, exclusive_cpus: bool = False
+) -> Cgroup:
+    """Return the cgroup that the kubelet makes for a pod.
+
+    Args:
+        pod: Anything that `Pod.from_object` reads.
+        settings: The kubelet's settings.
+        exclusive_cpus: Whether any of its containers has CPUs of its own, which lifts the quota.
+    """
+    pod = Pod.from_object(pod)
+    no_cpu_limit, no_memory_limit = _why_unbounded(pod, "cpu"), _why_unbounded(pod, "memory")
+    quota = period = lifted = None
+    if not no_cpu_limit:
+        lifted = _QUOTA_OFF if not settings.cpu_quota else _EXCLUSIVE if exclusive_cpus else None
+        quota = NO_QUOTA if lifted else settings.quota_us(pod.limits.milli_cpu)
+        period = settings.cpu_period.microseconds
+    requested_cpu = 0 if pod.qos_class is QoSClass.BEST_EFFORT else pod.requests.milli_cpu
+    values = CgroupValues(
+        cpu_shares=milli_cpu_to_shares(requested_cpu),
+        cpu_quota_us=quota,
+        cpu_period_us=period,
+        memory_max=None if no_memory_limit else pod.limits.memory_bytes,
+        memory_min=(pod.requests.memory_bytes or None) if settings.memory_qos else None,
+        pids_max=max(settings.pod_pids_limit or 0, 0) or None,
+        hugepages=pod.requests.hugepage_bytes,
+    )
+    return Cgroup(
+        name=level_name(pod.qos_class, settings) / f"pod{pod.uid}",
+        values=values,
+        reasons=tuple(filter(None, (no_cpu_limit, lifted, no_memory_limit))),
+    )
+
+
+_QUOTA_OFF = Reason("quota-off", "no cpu quota: cpuCFSQuota is off")
+_EXCLUSIVE = Reason("exclusive-cpus", "no cpu quota: a container has exclusive CPUs")
+
+
+def _why_unbounded(pod: Pod, resource: str) -> Reason | None:
+    if pod.qos_class is QoSClass.BEST_EFFORT:
+        return Reason("best-effort", "no {resource} limit: it is BestEffort", resource=resource)
+    if pod.qos_class is QoSClass.GUARANTEED or (
+        pod.resources and pod.resources.limits.get(resource)
+    ):
+        return None
+    if container := _first_without_limit(pod, resource):
+        template = "no {resource} limit: container {container} has none"
+        return Reason("unbounded-container", template, resource=resource, container=container.name)
+    return None
+
+
+def _first_without_limit(pod: Pod, resource: str) -> Container | None:
+    # An oddity of the kubelet: an earlier sidecar's limit passes for an init container's own.
+    covered_by_sidecar = False
+    for container in pod.all_containers:
+        if container.limits.get(resource):
+            covered_by_sidecar |= container.kind is ContainerKind.SIDECAR
+        elif container.kind is ContainerKind.APP or not covered_by_sidecar:
+            return container
+    return None

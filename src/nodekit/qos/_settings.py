@@ -1,0 +1,72 @@
+"""The kubelet settings that shape cgroups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import attrs
+
+from nodekit._duration import Duration
+from nodekit._pod.resources import NOTHING, ResourceList, as_resource_list
+from nodekit._support.validators import between
+from nodekit._thresholds import Threshold, parse_thresholds
+from nodekit.cgroups._cpu import DEFAULT_PERIOD_US, milli_cpu_to_quota
+from nodekit.cgroups._names import CgroupName, Driver
+
+
+def _thresholds(items: Iterable[Threshold]) -> tuple[Threshold, ...]:
+    return tuple(items)
+
+
+def _name(root: CgroupName | str) -> CgroupName:
+    if isinstance(root, str):
+        root = CgroupName(*filter(None, root.split("/")))
+    root.path(Driver.CGROUPFS)  # Refuses a name that no path can hold.
+    return root
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """Plain settings, with the kubelet's defaults. `nodekit.config` builds them from a file."""
+
+    cgroup_root: CgroupName = attrs.field(default=CgroupName(), converter=_name)
+    """The parent of `kubepods`."""
+    cpu_quota: bool = True
+    """Whether CPU limits are enforced (`cpuCFSQuota`)."""
+    cpu_period: Duration = attrs.field(default=Duration("100ms"), converter=Duration)
+    scale_quota_to_period: bool = True
+    """If false, quotas assume 100 ms whatever `cpu_period` is, as the kubelet's do without the
+    gate `CustomCPUCFSQuotaPeriod`."""
+    pod_pids_limit: int | None = None
+    memory_qos: bool = False
+    """Whether requests set `memory.min` and `memory.high` (the gate `MemoryQoS`)."""
+    memory_throttling_factor: float = attrs.field(default=0.9, validator=between(0, 1))
+    limited_swap: bool = False
+    """Whether Burstable containers get a share of swap (`swapBehavior: LimitedSwap`)."""
+    single_process_oom_kill: bool = False
+    qos_reserved_percent: int | None = attrs.field(default=None, validator=between(0, 100))
+    """How much of each class's memory requests is kept from the classes below it."""
+    reserved: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list)
+    """`kubeReserved` plus `systemReserved`: cpu, memory, ephemeral-storage and pid."""
+    enforce_allocatable: bool = True
+    """Whether the `kubepods` cgroup leaves out what is reserved."""
+    thresholds: tuple[Threshold, ...] = attrs.field(
+        default=parse_thresholds(), converter=_thresholds
+    )
+    """The eviction thresholds. Allocatable leaves room for the hard ones."""
+    max_pods: int = 110
+    pods_per_core: int = 0
+    local_storage_isolation: bool = True
+
+    @property
+    def kubepods(self) -> CgroupName:
+        """The cgroup that holds all pods."""
+        return self.cgroup_root / "kubepods"
+
+    def quota_us(self, milli_cpu: int) -> int:
+        """Return the quota that enforces a CPU limit under these settings."""
+        period = self.cpu_period.microseconds if self.scale_quota_to_period else DEFAULT_PERIOD_US
+        return milli_cpu_to_quota(milli_cpu, period_us=period)
+
+
+DEFAULTS = Settings()
