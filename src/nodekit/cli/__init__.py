@@ -1,0 +1,5 @@
+"""The `nodekit` command."""
+
+from nodekit.cli._main import main
+
+__all__ = ["main"]

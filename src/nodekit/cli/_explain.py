@@ -1,0 +1,83 @@
+"""`nodekit explain`."""
+
+from __future__ import annotations
+
+import argparse
+
+import attrs
+
+from nodekit import config, manifests
+from nodekit._errors import ParseError
+from nodekit._host import Host
+from nodekit._stats import Summary
+from nodekit._support import documents, scalars
+from nodekit.cgroups import Driver, WeightFormula
+from nodekit.cli._options import AddParser, add_common_options, argument
+from nodekit.cli._output import print_json, require_tables
+from nodekit.node import Node, explain
+
+
+def register(add_parser: AddParser) -> None:
+    summary = "show what the node would do with these pods, taken in order onto an empty node"
+    parser = add_parser("explain", help=summary, description=summary)
+    option = parser.add_argument
+    option(
+        "pods", nargs="+", metavar="PODS", help="YAML or JSON files, directories, or - for stdin"
+    )
+    option("--config", metavar="FILE", help="a KubeletConfiguration, or the output of /configz")
+    option(
+        "--stats", metavar="SUMMARY", help="the output of /stats/summary, for the eviction order"
+    )
+    add_common_options(parser)
+
+    option = parser.add_argument_group("to override what is read from the host").add_argument
+    option("--memory", type=argument(scalars.amount), metavar="SIZE", help="such as 64Gi")
+    option("--cgroup-version", type=int, choices=(1, 2), help="default: the host's, else 2")
+    option(
+        "--driver",
+        choices=list(map(str, Driver)),
+        help="default: the host's kubepods tree, then the configuration, then cgroupfs",
+    )
+    option(
+        "--weight-formula",
+        choices=list(map(str, WeightFormula)),
+        help="the runtime's; default: as existing containers show it, else quadratic",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    found = manifests.load(*args.pods)
+    result = explain(found.pods, _node(args), stats=_load_stats(args.stats) if args.stats else None)
+    result = attrs.evolve(result, notes=(*found.notes, *result.notes))
+    if args.json:
+        print_json(result.to_dict())
+    else:
+        require_tables()
+        from nodekit.cli._views.explanation import show_explanation
+
+        show_explanation(result)
+    return 0
+
+
+def _node(args: argparse.Namespace) -> Node:
+    options = {
+        "config": args.config and config.load(args.config),
+        "memory_bytes": args.memory,
+        "cgroup_version": args.cgroup_version,
+        "driver": args.driver,
+        "weight_formula": args.weight_formula,
+    }
+    if not args.machine:
+        return Node.from_host(Host(args.root), **options)
+    if not args.memory:
+        raise ParseError("--machine needs --memory too, such as --memory 64Gi", code="missing")
+    return Node.synthetic(args.machine, **options)
+
+
+def _load_stats(path: str) -> Summary:
+    document = documents.read_document(path)
+    try:
+        return Summary.from_object(document)
+    except ParseError as error:
+        raise error.within(documents.display_name(path)) from None

@@ -1,0 +1,49 @@
+"""Parsing the command line, and turning errors into exit statuses."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from nodekit._errors import NodekitError, ValidationError
+from nodekit.cli import _explain, _topology
+from nodekit.cli._output import printable
+
+BAD_INPUT = 2
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # As a shell reports these signals.
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Return 0 if all is fine, 1 for findings, and 2 for bad input."""
+    args = _parser().parse_args(argv)
+    try:
+        status: int = args.run(args)
+        sys.stdout.flush()
+    except NodekitError as error:
+        print(f"nodekit: {_describe(error)}", file=sys.stderr)
+        return BAD_INPUT
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nodekit", description="What the kubelet would do on a node, and why."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (_explain, _topology):
+        command.register(commands.add_parser)
+    return parser
+
+
+def _describe(error: NodekitError) -> str:
+    if isinstance(error, ValidationError):
+        return "\n".join(map(printable, error.lines))
+    return printable(str(error))

@@ -1,0 +1,55 @@
+"""The options that every command shares."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar
+
+from nodekit._errors import ParseError, expected
+from nodekit.cpumanager import Topology, synthetic_topology
+
+T = TypeVar("T")
+AddParser: TypeAlias = Callable[..., argparse.ArgumentParser]
+
+_SHAPE = re.compile(r"([0-9]{1,5})x([0-9]{1,5})x([0-9]{1,5})(?:,numa=([0-9]{1,5}))?")
+
+
+def add_common_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--root", default="/", metavar="DIR", help="the directory that holds the host's /sys, /proc"
+    )
+    source.add_argument(
+        "--machine",
+        type=argument(_synthetic),
+        metavar="SHAPE",
+        help="a made-up machine: SOCKETSxCORESxTHREADS[,numa=NODES_PER_SOCKET], such as 2x16x2",
+    )
+
+
+def argument(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Adapt a parser so that argparse shows its message."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ParseError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _synthetic(shape: str) -> Topology:
+    match = _SHAPE.fullmatch(shape)
+    if not match:
+        raise expected("SOCKETSxCORESxTHREADS, such as '2x16x2' or '2x16x2,numa=4'", shape)
+    sockets, cores, threads, nodes = map(int, match.groups("1"))
+    return synthetic_topology(
+        sockets=sockets,
+        cores_per_socket=cores,
+        threads_per_core=threads,
+        numa_nodes_per_socket=nodes,
+    )

@@ -1,0 +1,26 @@
+"""Printing: one JSON document for programs, or tables for people."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from nodekit._support.lazy import import_extra
+
+
+def print_json(document: Mapping[str, Any]) -> None:
+    sys.stdout.write(json.dumps(document, indent=2) + "\n")
+
+
+def require_tables() -> None:
+    """Fail with the name of the extra, before a module that draws tables is imported."""
+    import_extra("rich", extra="cli", purpose="output for people (anything but --json)")
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on, so that a user's text stays text."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,1 @@
+"""Output for people. Only this package imports rich."""

@@ -1,0 +1,135 @@
+"""An explanation as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from nodekit._pod import ContainerKind, ResourceList
+from nodekit._reason import format_bytes
+from nodekit.cli._views.page import Page, text
+from nodekit.eviction import Candidate
+from nodekit.node import Explanation, PodOutcome
+
+_MAIN_FILES = {
+    1: ("cpu.shares", "cpu.cfs_quota_us", "memory.limit_in_bytes"),
+    2: ("cpu.weight", "cpu.max", "memory.max"),
+}
+_SOURCES = {
+    "given": "as given",
+    "host": "seen on the host",
+    "config": "from the configuration",
+    "default": "the default",
+}
+# Most containers have these, so they would drown what is worth reading.
+_USUAL = {("memory.oom.group", "1"), ("memory.swap.max", "0"), ("cpu.cfs_period_us", "100000")}
+
+
+def show_explanation(result: Explanation) -> None:
+    page = Page()
+    page.facts(_node_facts(result))
+    page.heading("Pods")
+    page.table(["Pod", "QoS class", "Why"], map(_pod_row, result.pods))
+    _show_values(page, result)
+    _show_paths(page, result)
+    _show_ranking(page, result)
+    if result.notes:
+        page.heading("Notes")
+        page.facts(("-", note) for note in result.notes)
+
+
+def _node_facts(result: Explanation) -> Iterator[tuple[str, object]]:
+    def amounts(resources: ResourceList) -> str:
+        memory = format_bytes(resources.memory_bytes)
+        return f"cpu {resources['cpu']}, memory {memory}, {resources['pods']} pods"
+
+    node = result.node
+    yield "Machine", f"{node.topology}, {format_bytes(node.machine.memory_bytes)} of memory"
+    yield "Allocatable", amounts(result.allocatable.allocatable)
+    wording = {
+        "cgroup_version": "cgroup v{}",
+        "driver": "{} driver",
+        "weight_formula": "{} weights for containers",
+    }
+    for index, (name, fact) in enumerate(node.assumptions.items()):
+        if name != "weight_formula" or node.machine.cgroup_version == 2:
+            label = "" if index else "Assumed"
+            yield label, f"{wording[name].format(fact.value)} ({_SOURCES[fact.source]})"
+
+
+def _pod_row(outcome: PodOutcome) -> Sequence[object]:
+    pod = outcome.pod
+    why = f"finished ({pod.phase}), so it holds nothing" if pod.is_finished else pod.qos_reason
+    return [pod.full_name, pod.qos_class, why]
+
+
+def _show_values(page: Page, result: Explanation) -> None:
+    main = _MAIN_FILES[result.node.machine.cgroup_version]
+
+    def row(label: object, files: Mapping[str, str], score: object = "") -> list[object]:
+        others = (
+            f"{name}={_for_people(name, value)}"
+            for name, value in files.items()
+            if name not in main and _is_notable(name, value, files)
+        )
+        values = (_for_people(name, files.get(name, "-")) for name in main)
+        return [label, *values, score, " ".join(others)]
+
+    rows = [row(text(name, "italic"), level.files) for name, level in result.levels.items()]
+    for outcome in result.pods:
+        if outcome.cgroup:
+            rows.append(row(text(outcome.pod.full_name, "bold"), outcome.cgroup.files))
+            for entry in outcome.containers:
+                name, kind = entry.container.name, entry.container.kind
+                label = f"  {name}" + ("" if kind is ContainerKind.APP else f" ({kind})")
+                rows.append(row(label, entry.files, entry.oom_score.value))
+    page.heading("Cgroup values and OOM scores")
+    headers = [name.removesuffix("_in_bytes").replace("cfs_", "") for name in main]
+    page.table(["Cgroup", *headers, "OOM", "Also"], rows, right={1, 2, 3, 4})
+
+
+def _is_notable(name: str, value: str, files: Mapping[str, str]) -> bool:
+    if name.startswith("hugetlb."):
+        return ".rsvd." not in name and 0 < int(value) < 2**62
+    if name == "memory.memsw.limit_in_bytes":
+        return value != files.get("memory.limit_in_bytes")
+    return (name, value) not in _USUAL
+
+
+def _for_people(name: str, value: str) -> str:
+    is_size = name.startswith(("memory.", "hugetlb.")) and value.isdecimal()
+    return format_bytes(int(value)) if is_size else value
+
+
+def _show_paths(page: Page, result: Explanation) -> None:
+    """A whole systemd path is wider than the page, so pods are listed under their parent."""
+    page.heading("Cgroup paths")
+    paths = [(outcome.pod, outcome.cgroup.path) for outcome in result.pods if outcome.cgroup]
+    rows: list[Sequence[object]] = []
+    for name, level in result.levels.items():
+        rows.append([text(name, "italic"), level.path])
+        for pod, path in paths:
+            parent, _, own = path.rpartition("/")
+            if parent == level.path:
+                rows.append([f"  {pod.full_name}", f"  /{own}"])
+    page.table(["Cgroup", "Path"], rows)
+
+
+def _show_ranking(page: Page, result: Explanation) -> None:
+    page.heading("Eviction order under memory pressure")
+    if result.ranking is None:
+        page.line("Usage is unknown. Pass --stats with the kubelet's /stats/summary.")
+        return
+    headers = ["#", "Pod", "Uses", "Requests", "Priority", "Why"]
+    page.table(headers, map(_ranking_row, result.ranking), right={0, 2, 3, 4})
+
+
+def _ranking_row(candidate: Candidate) -> Sequence[object]:
+    pod, measured = candidate.pod, candidate.measured
+    return [
+        candidate.index + 1,
+        pod.full_name,
+        format_bytes(measured.usage) if measured.stats else "unknown",
+        format_bytes(measured.request.value),
+        pod.priority or 0,
+        f"{candidate.rule}{'; critical, so never evicted' if pod.is_critical else ''}",
+    ]

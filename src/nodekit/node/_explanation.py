@@ -1,0 +1,100 @@
+"""What `explain` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from nodekit._cpuset import CPUSet
+from nodekit._pod import Container, Pod
+from nodekit._reason import Reason
+from nodekit.eviction import Candidate
+from nodekit.node._node import Node
+from nodekit.qos import Allocatable, OOMScore
+
+
+@attrs.frozen(kw_only=True)
+class CgroupFiles:
+    """A cgroup as it would be found on the node."""
+
+    path: str
+    files: Mapping[str, str]
+    """Each kernel file that is set, with the text that it would read back as."""
+    reasons: tuple[Reason, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        reasons = [reason.to_dict() for reason in self.reasons]
+        return {"path": self.path, "files": dict(self.files), "reasons": reasons}
+
+
+@attrs.frozen(kw_only=True)
+class ContainerOutcome:
+    """What one container would get."""
+
+    container: Container
+    oom_score: OOMScore
+    files: Mapping[str, str]
+    """As in `CgroupFiles`. The runtime chooses the path. Empty if its pod does not run."""
+    exclusive_cpus: CPUSet | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.container.name,
+            "kind": str(self.container.kind),
+            "exclusive_cpus": str(self.exclusive_cpus) if self.exclusive_cpus else None,
+            "oom_score_adj": self.oom_score.value,
+            "oom_reason": self.oom_score.reason.to_dict(),
+            "files": dict(self.files),
+        }
+
+
+@attrs.frozen(kw_only=True)
+class PodOutcome:
+    """What one pod would get."""
+
+    pod: Pod
+    cgroup: CgroupFiles | None
+    """`None` if the pod does not run."""
+    containers: tuple[ContainerOutcome, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "namespace": self.pod.namespace,
+            "name": self.pod.name,
+            "uid": self.pod.uid,
+            "admitted": True,
+            "reason": None,
+            "finished": self.pod.is_finished,
+            "qos_class": str(self.pod.qos_class),
+            "qos_reason": self.pod.qos_reason.to_dict(),
+            "cgroup": self.cgroup and self.cgroup.to_dict(),
+            "containers": [container.to_dict() for container in self.containers],
+        }
+
+
+@attrs.frozen(kw_only=True)
+class Explanation:
+    """What a node would do with a list of pods."""
+
+    node: Node
+    allocatable: Allocatable
+    levels: Mapping[str, CgroupFiles]
+    """`kubepods`, `burstable` and `besteffort`."""
+    pods: tuple[PodOutcome, ...]
+    ranking: tuple[Candidate, ...] | None
+    """The eviction order under memory pressure, or `None` if usage is unknown."""
+    notes: tuple[Reason, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        document = {
+            "assumptions": {name: fact.to_dict() for name, fact in self.node.assumptions.items()},
+            "node": self.allocatable.to_dict(),
+            "levels": {name: level.to_dict() for name, level in self.levels.items()},
+            "pods": [pod.to_dict() for pod in self.pods],
+            "notes": [note.to_dict() for note in self.notes],
+        }
+        if self.ranking is None:
+            return document
+        return document | {"eviction": {"ranking": [entry.to_dict() for entry in self.ranking]}}
