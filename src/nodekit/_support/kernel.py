@@ -15,7 +15,8 @@ PathLike: TypeAlias = "str | os.PathLike[str]"
 MAX_BYTES = 16 << 20
 
 _CHUNK = 1 << 16
-_SHORT_READ = 2048  # The kernel hands over a long file a page or so at a time.
+_PAGE = 4096
+_SHORT_READ = _PAGE // 2  # The kernel hands over a long file in pieces of almost a page.
 # ENODEV: the cgroup or device went away after the open. ESRCH: the process did.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH)
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)  # A FIFO in a recording must not hang us.
@@ -26,7 +27,7 @@ def read_bytes(path: PathLike) -> bytes | None:
     try:
         descriptor = os.open(path, _FLAGS)
         try:
-            data = os.read(descriptor, _CHUNK)
+            data = os.read(descriptor, _PAGE)
             return data if len(data) < _SHORT_READ else _read_rest(descriptor, data)
         finally:
             os.close(descriptor)

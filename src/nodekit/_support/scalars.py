@@ -12,6 +12,7 @@ from nodekit._duration import Duration
 from nodekit._errors import expected
 from nodekit._quantity import INT64_MAX, Quantity
 
+_INTEGER = re.compile(r"[+-]?[0-9]{1,20}")
 _GO_BOOLEANS = {
     **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
     **dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False),
@@ -33,14 +34,13 @@ def scalar_text(value: object) -> str:
 
 def integer(value: object) -> int:
     """Read a whole number that fits 64 bits, signed or not."""
-    if type(value) is int and -(2**63) <= value < 2**64:
-        return value
-    if isinstance(value, float) and value.is_integer():
-        return integer(int(value))
-    if isinstance(value, str) and len(value) <= 20 and value.isascii():
-        unsigned = value[1:] if value.startswith(("+", "-")) else value
-        if unsigned.isdigit():
-            return integer(int(value))
+    whole = value
+    if isinstance(value, str):
+        whole = int(value) if _INTEGER.fullmatch(value) else None
+    elif isinstance(value, float) and value.is_integer():
+        whole = int(value)
+    if type(whole) is int and -(2**63) <= whole < 2**64:
+        return whole
     raise expected("a whole number that fits 64 bits", value)
 
 

@@ -51,7 +51,7 @@ def discover_topology(host: Host | None = None) -> Topology:
     nodes = [node_of[cpu] for cpu in ids]
     efficiency = _efficiency_cpus(devices, dict(zip(ids, directories, strict=True)), cores)
     return Topology(
-        map(CPU._make, zip(ids, cores, sockets, nodes, caches, strict=True)),
+        map(CPU, ids, cores, sockets, nodes, caches),
         cpuless_nodes=set(node_ids).difference(nodes),
         distances=distances,
         offline_cpus=[cpu for cpu in present if cpu not in core_masks],
@@ -64,10 +64,9 @@ def _online_cpus(cpu_root: str, present: list[int]) -> dict[int, int]:
     """Return each online CPU with the mask of its core's threads."""
     listed = kernel.read(f"{cpu_root}/online", parse_list)
     ids = present if listed is None else sorted(set(listed).intersection(present))
-    switches = read_each([f"{cpu_root}/cpu{cpu}/" for cpu in ids], ["online"], str)
-    ids = [cpu for cpu, switch in zip(ids, switches, strict=True) if switch != "0"]
+    ids = [cpu for cpu in ids if _read_word(f"{cpu_root}/cpu{cpu}/online") != b"0"]
     directories = [f"{cpu_root}/cpu{cpu}/topology/" for cpu in ids]
-    masks = read_each(directories, ["core_cpus", "thread_siblings"], parse_mask)
+    masks = read_each(directories, "core_cpus", parse_mask, alias="thread_siblings")
     return {
         cpu: mask or 0
         for cpu, mask, directory in zip(ids, masks, directories, strict=True)
@@ -76,27 +75,29 @@ def _online_cpus(cpu_root: str, present: list[int]) -> dict[int, int]:
 
 
 def _sockets(directories: list[str], online: int) -> list[int]:
-    masks = read_each(directories, ["topology/package_cpus", "topology/core_siblings"], parse_mask)
-    kernel_ids = read_each(directories, ["topology/physical_package_id"], scalars.integer)
+    masks = read_each(
+        directories, "topology/package_cpus", parse_mask, alias="topology/core_siblings"
+    )
+    kernel_ids = read_each(directories, "topology/physical_package_id", scalars.integer)
     groups = kernel_ids if None in masks else [(mask or 0) & online for mask in masks]
     return _name_groups(groups, kernel_ids)
 
 
 def _caches(directories: list[str], online: int, sockets: list[int]) -> list[int]:
     level_3 = list(itertools.takewhile(bool, map(_level_3_directory, directories)))
-    masks = read_each(level_3, ["shared_cpu_map"], parse_mask)
+    masks = read_each(level_3, "shared_cpu_map", parse_mask)
     if len(masks) < len(directories) or None in masks:
         return sockets
     groups = [(mask or 0) & online for mask in masks]
     if _one_to_one(groups, sockets):
         return sockets
-    return _name_groups(groups, read_each(level_3, ["id"], scalars.integer))
+    return _name_groups(groups, read_each(level_3, "id", scalars.integer))
 
 
 def _level_3_directory(cpu_directory: str) -> str:
     for index in numbered(f"{cpu_directory}cache", "index"):
         directory = f"{cpu_directory}cache/index{index}/"
-        if (kernel.read_bytes(f"{directory}level") or b"").strip(b"\0\r\n ") == b"3":
+        if _read_word(f"{directory}level") == b"3":
             return directory
     return ""
 
@@ -122,13 +123,13 @@ def _numa_nodes(
     directories = [f"{node_root}/node{node}/" for node in ids]
     node_of: dict[int, int] = {}
     homeless = online
-    for node, mask in zip(ids, read_each(directories, ["cpumap"], parse_mask), strict=True):
+    for node, mask in zip(ids, read_each(directories, "cpumap", parse_mask), strict=True):
         node_of.update(dict.fromkeys(bits((mask or 0) & homeless), node))
         homeless &= ~(mask or 0)
     # The kernel has no NUMA support, or a node is offline while its CPUs are not.
     spare = min(set(range(len(ids) + 1)).difference(ids))
     node_of.update(dict.fromkeys(bits(homeless), spare))
-    rows = zip(ids, read_each(directories, ["distance"], parse_distances), strict=True)
+    rows = zip(ids, read_each(directories, "distance", parse_distances), strict=True)
     return node_of, ids, {node: row for node, row in rows if row is not None}
 
 
@@ -156,6 +157,10 @@ def _efficiency_cpus(devices: str, directories: dict[int, str], cores: list[int]
         if all(speeds[cpu] < slowest_other * _EFFICIENCY_CAPACITY for cpu in single):
             return single
     return CPUSet()
+
+
+def _read_word(path: str) -> bytes:
+    return (kernel.read_bytes(path) or b"").strip(b"\0\r\n ")
 
 
 def _read_list(path: str) -> CPUSet:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from nodekit._cpuset import MAX_ID, CPUSet
@@ -12,49 +13,47 @@ from nodekit._support import kernel
 
 T = TypeVar("T")
 
-_MASK = re.compile(r"[0-9a-fA-F]{1,8}(?:,[0-9a-fA-F]{8})*|[0-9a-fA-F]+")
-
 
 def numbered(directory: str, prefix: str) -> list[int]:
     """Return each n for which `directory` has an entry named `prefix` and n, in order."""
-    start = len(prefix)
-    numbers = sorted(
-        int(name[start:])
-        for name in kernel.list_directory(directory)
-        if name[start:].isdecimal() and name.startswith(prefix)
-    )
+    listing = "//".join(kernel.list_directory(directory))
+    numbers = sorted(map(int, re.findall(f"/{prefix}([0-9]+)/", f"/{listing}/")))
     if numbers and numbers[-1] > MAX_ID:
         raise expected(f"ids up to {MAX_ID}", f"{prefix}{numbers[-1]}").within(directory)
     return numbers
 
 
 def read_each(
-    directories: Sequence[str], names: Iterable[str], parse: Callable[[str], T]
+    directories: Sequence[str], name: str, parse: Callable[[str], T], *, alias: str = ""
 ) -> list[T | None]:
-    """Read one file from each directory. `names` are its spellings on different kernels.
+    """Read one file from each directory. `alias` is its name on older kernels.
 
-    Siblings share most contents, so each distinct one is parsed once.
+    Neighbours often have the same content, which is then parsed once.
     """
-    spellings = list(names)
-    parsed: dict[bytes | None, T | None] = {None: None}
-    values = []
+    values: list[T | None] = []
+    previous, value = None, None
     for directory in directories:
-        for name in spellings:
+        data = kernel.read_bytes(directory + name)
+        if data is None and alias:
+            # The spelling that works here will be the right one for the rest too.
+            name, alias = alias, name
             data = kernel.read_bytes(directory + name)
-            if data is not None:
-                if name is not spellings[0]:  # It will be the right one for the others too.
-                    spellings.sort(key=name.__ne__)
-                break
-        if data not in parsed:
-            parsed[data] = kernel.parse_content(directory + name, data or b"", parse)
-        values.append(parsed[data])
+        if data != previous:
+            value = None if data is None else kernel.parse_content(directory + name, data, parse)
+            previous = data
+        values.append(value)
     return values
 
 
 def parse_mask(text: str) -> int:
-    if text and not _MASK.fullmatch(text):
-        raise expected("a hexadecimal CPU mask such as '00000000,000000ff'", text)
-    return int(text.replace(",", "") or "0", 16)
+    """Read comma-separated words of 32 bits, of which only the first may be short."""
+    words = text.replace(",", " ")
+    if (text + ",").index(",") % 2:
+        words = "0" + words
+    try:
+        return int.from_bytes(bytes.fromhex(words), "big")
+    except ValueError:
+        raise expected("a hexadecimal CPU mask such as '00000000,000000ff'", text) from None
 
 
 def parse_list(text: str) -> CPUSet:
@@ -63,6 +62,10 @@ def parse_list(text: str) -> CPUSet:
 
 def parse_distances(text: str) -> tuple[int, ...]:
     try:
-        return tuple(map(int, text.split()))
+        return tuple(map(_distance, text.split()))
     except ValueError:
         raise expected("distances such as '10 21'", text) from None
+
+
+# A machine of n nodes has n * n distances, and only a handful of different ones.
+_distance = functools.lru_cache(maxsize=256)(int)
