@@ -1,0 +1,106 @@
+import json
+
+import pytest
+
+from nodekit import manifests
+from tests.builders import places, pod, refusal, write
+
+A, B = pod("a"), pod("b")
+SERVICE = {"kind": "Service", "spec": {}}
+
+
+def stream(*documents):
+    return "".join(f"---\n{json.dumps(document)}\n" for document in documents)
+
+
+def names(found):
+    return [each.name for each in found.pods]
+
+
+def priority_class(name, value, **fields):
+    return {"kind": "PriorityClass", "metadata": {"name": name}, "value": value, **fields}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(stream(B, None, A), id="YAML documents"),
+        pytest.param(f"{json.dumps(B)}\n{json.dumps(A)}", id="JSON Lines"),
+        pytest.param(json.dumps([B, A]), id="a bare list"),
+        pytest.param(stream({"kind": "List", "items": [B, A]}), id="kubectl's List"),
+        pytest.param(stream({"kind": "PodList", "items": [B | {"kind": None}, A]}), id="a PodList"),
+        pytest.param(stream({"items": [B]}, A), id="a list and then a pod"),
+    ],
+)
+def test_pods_keep_their_order(text):
+    found = manifests.loads(text)
+    assert (names(found), found.notes) == (["b", "a"], ())
+
+
+@pytest.mark.parametrize("items", [[], None])
+def test_an_empty_list_is_an_empty_node(items):
+    assert manifests.loads(stream({"kind": "PodList", "items": items})).pods == ()
+
+
+def test_other_kinds_are_noted():
+    found = manifests.loads(stream(SERVICE, A, {"kind": "ServiceList", "items": [{}]}))
+    assert names(found) == ["a"]
+    assert [(note.code, note.facts) for note in found.notes] == [
+        ("other-kinds", {"kinds": ["2 Service"]})
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "says"),
+    [
+        ("# nothing", "no-pods", "found none"),
+        (stream({"kind": "Deployment"}), "no-pods", "found only 1 Deployment"),
+        (stream({"kind": "List", "items": [SERVICE]}), "no-pods", "found only 1 Service"),
+        (stream(A | {"kind": "pod"}), "not-a-pod", "'Pod'; got 'pod'"),
+        ("NAME READY STATUS", "not-a-pod", "got 'NAME READY STATUS'"),
+        (stream({"kind": "List", "items": "a"}), "invalid", "items: expected a list"),
+    ],
+)
+def test_files_without_pods_are_refused(text, code, says):
+    error = refusal(manifests.loads, text)
+    assert error.code == code
+    assert says in str(error)
+
+
+def test_a_directory_is_read_by_name_and_arguments_in_the_order_given(tmp_path):
+    for name in ["2.yml", "1.YAML", "3.json", ".hidden.yaml", "1.yaml.bak", "deeper/4.yaml"]:
+        write(tmp_path / "pods" / name, pod(name))
+    first = write(tmp_path / "z.txt", pod("z"))
+    assert names(manifests.load(first, tmp_path / "pods")) == ["z", "1.YAML", "2.yml", "3.json"]
+
+
+def test_every_problem_is_placed_by_file_document_item_and_field(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "a.yaml", stream(A, {"items": [B, pod(priority="high")]}))
+    write(tmp_path / "b.yaml", stream(priority_class("high", "very")))
+    assert sorted(places(refusal(manifests.load, "a.yaml", "b.yaml", "absent.yaml"))) == [
+        "a.yaml: document 2: items[1]: spec.priority",
+        "absent.yaml",
+        "b.yaml: value",
+    ]
+
+
+STATIC = {"annotations": {"kubernetes.io/config.source": "file"}}
+
+
+@pytest.mark.parametrize(
+    ("source", "priority", "notes"),
+    [
+        pytest.param(pod(priorityClassName="high"), 1000, [], id="a class defined later on"),
+        pytest.param(pod(), 5, [], id="the lowest global default"),
+        pytest.param(pod(priorityClassName="high", priority=0), 0, [], id="a set priority stays"),
+        pytest.param(pod(priorityClassName="system-node-critical"), 2_000_001_000, [], id="node"),
+        pytest.param(pod(priorityClassName="system-cluster-critical"), 2 * 10**9, [], id="cluster"),
+        pytest.param(pod(priorityClassName="x"), None, ["unknown-priority-class"], id="unknown"),
+        pytest.param(pod(priorityClassName="high", metadata=STATIC), None, [], id="a static pod"),
+    ],
+)
+def test_priority_classes(source, priority, notes):
+    defaults = (priority_class(f"default-{n}", n, globalDefault=True) for n in (7, 5))
+    found = manifests.loads(stream(source, priority_class("high", 1000), *defaults))
+    assert (found.pods[0].priority, [note.code for note in found.notes]) == (priority, notes)

@@ -1,0 +1,92 @@
+from datetime import datetime, timezone
+
+import pytest
+
+from nodekit import (
+    ContainerStats,
+    FilesystemStats,
+    MemoryStats,
+    NodeStats,
+    PidStats,
+    PodStats,
+    Summary,
+)
+from tests.builders import places, pod, pod_stats, refusal, summary
+
+NOON = datetime(2025, 1, 31, 12, tzinfo=timezone.utc)
+
+
+def test_each_number_of_the_node_lands_in_its_field():
+    node = {
+        "nodeName": "n1",
+        "memory": {"availableBytes": 1, "usageBytes": 2, "workingSetBytes": 3, "novel": "x"},
+        "systemContainers": [{"name": "pods", "memory": {"availableBytes": 4}}],
+        "fs": {"availableBytes": 5, "capacityBytes": 6, "inodesFree": 7, "inodes": 8},
+        "runtime": {"imageFs": {"usedBytes": 9}, "containerFs": {"inodesUsed": 10}},
+        "rlimit": {"time": "2025-01-31T12:00:00Z", "maxpid": 11, "curproc": 12},
+    }
+    assert Summary.from_object({"node": node}).node == NodeStats(
+        name="n1",
+        memory=MemoryStats(available_bytes=1, usage_bytes=2, working_set_bytes=3),
+        system_containers=(ContainerStats(name="pods", memory=MemoryStats(available_bytes=4)),),
+        node_fs=FilesystemStats(available_bytes=5, capacity_bytes=6, inodes_free=7, inodes=8),
+        image_fs=FilesystemStats(used_bytes=9),
+        container_fs=FilesystemStats(inodes_used=10),
+        pids=PidStats(time=NOON, max_pids=11, used_pids=12),
+    )
+
+
+def test_each_number_of_a_pod_lands_in_its_field():
+    entry = pod_stats(
+        "web",
+        memory=1,
+        containers=[{"name": "app", "rootfs": {"usedBytes": 2}, "logs": {"usedBytes": 3}}],
+        volume=[{"name": "tmp", "usedBytes": 4}],
+        process_stats={"process_count": 5},
+        **{"ephemeral-storage": {"usedBytes": 6}},
+    )
+    used = {count: FilesystemStats(used_bytes=count) for count in range(7)}
+    assert Summary.from_object(summary(entry)).pods == (
+        PodStats(
+            name="web",
+            uid="uid-web",
+            memory=MemoryStats(working_set_bytes=1),
+            containers=(ContainerStats(name="app", rootfs=used[2], logs=used[3]),),
+            volumes=(("tmp", used[4]),),
+            process_count=5,
+            ephemeral_storage=used[6],
+        ),
+    )
+
+
+def test_unmeasured_is_not_zero():
+    node = Summary.from_object({"node": {"memory": {"available_bytes": 0}, "fs": None}}).node
+    assert (node.memory.available_bytes, node.memory.usage_bytes, node.node_fs) == (0, None, None)
+
+
+@pytest.mark.parametrize(
+    ("time", "microsecond"),
+    [
+        pytest.param("2025-01-31T12:00:00.123456789Z", 123456, id="nanoseconds"),
+        pytest.param("2025-01-31T12:00:00.5Z", 500000, id="trailing zeros trimmed"),
+        pytest.param("2025-01-31T14:00:00+02:00", 0, id="another zone"),
+        pytest.param(datetime(2025, 1, 31, 12), 0, id="no zone is UTC"),
+    ],
+)
+def test_times(time, microsecond):
+    memory = Summary.from_object({"node": {"memory": {"time": time}}}).node.memory
+    assert memory.time == NOON.replace(microsecond=microsecond)
+
+
+@pytest.mark.parametrize("source", [pod(), {}, [], "summary.json", None], ids=type)
+def test_what_is_no_summary_is_refused(source):
+    assert refusal(Summary.from_object, source).code == "not-a-summary"
+
+
+def test_every_bad_field_is_named():
+    source = {"node": {"fs": {"time": "noon"}}, "pods": [pod_stats("a", memory="1Gi"), {}]}
+    assert sorted(places(refusal(Summary.from_object, source))) == [
+        "node.fs.time",
+        "pods[0].memory.workingSetBytes",
+        "pods[1].podRef",
+    ]
