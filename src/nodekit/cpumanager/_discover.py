@@ -13,7 +13,7 @@ from collections.abc import Hashable, Sequence
 
 from nodekit._cpuset import CPUSet, bits
 from nodekit._errors import HostError
-from nodekit._host import Host
+from nodekit._host import HostLike, as_host
 from nodekit._support import kernel, scalars
 from nodekit.cpumanager._sysfs import numbered, parse_distances, parse_list, parse_mask, read_each
 from nodekit.cpumanager._topology import CPU, Topology
@@ -22,14 +22,14 @@ from nodekit.cpumanager._topology import CPU, Topology
 _EFFICIENCY_CAPACITY = 0.85
 
 
-def discover_topology(host: Host | None = None) -> Topology:
+def discover_topology(host: HostLike = "/") -> Topology:
     """Read the topology of a host, by default this one.
 
     Raises:
         HostError: If sysfs is absent or unreadable, or shows no online CPU.
         ParseError: If one of its files is malformed.
     """
-    devices = os.fspath((host or Host()).sys / "devices")
+    devices = os.fspath(as_host(host).sys / "devices")
     cpu_root = f"{devices}/system/cpu"
     present = numbered(cpu_root, "cpu")
     core_masks = _online_cpus(cpu_root, present)
@@ -79,14 +79,14 @@ def _sockets(directories: list[str], online: int) -> list[int]:
         directories, "topology/package_cpus", parse_mask, alias="topology/core_siblings"
     )
     kernel_ids = read_each(directories, "topology/physical_package_id", scalars.integer)
-    groups = kernel_ids if None in masks else [(mask or 0) & online for mask in masks]
+    groups = kernel_ids if not all(masks) else [(mask or 0) & online for mask in masks]
     return _name_groups(groups, kernel_ids)
 
 
 def _caches(directories: list[str], online: int, sockets: list[int]) -> list[int]:
     level_3 = list(itertools.takewhile(bool, map(_level_3_directory, directories)))
     masks = read_each(level_3, "shared_cpu_map", parse_mask)
-    if len(masks) < len(directories) or None in masks:
+    if len(masks) < len(directories) or not all(masks):
         return sockets
     groups = [(mask or 0) & online for mask in masks]
     if _one_to_one(groups, sockets):

@@ -11,6 +11,7 @@ import attrs
 from nodekit._cpuset import CPUSet, CPUSetLike
 from nodekit._errors import ParseError, expected
 from nodekit._support.frozen import FrozenDict
+from nodekit.cpumanager._units import Units
 
 
 class CPU(NamedTuple):
@@ -165,6 +166,10 @@ class Topology:
 
     def __repr__(self) -> str:
         return f"<Topology: {self}>"
+
+    @cached_property
+    def _units(self) -> Units:
+        return Units(self)
 
     def _group(self, unit: str, *, also: Iterable[int] = ()) -> Mapping[int, CPUSet]:
         masks = dict.fromkeys(also, 0)

@@ -1,0 +1,39 @@
+"""Where a resource could come from, in terms of NUMA nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from nodekit._cpuset import CPUSet
+
+
+@attrs.frozen
+class Hint:
+    """A set of NUMA nodes that could serve a request.
+
+    >>> print(Hint("0-1", preferred=False), "|", Hint(None))
+    NUMA nodes 0-1 (not preferred) | any NUMA node
+    """
+
+    nodes: CPUSet | None = attrs.field(converter=attrs.converters.optional(CPUSet))
+    """Node ids, which the kernel lists just as it does CPUs. `None` means anywhere."""
+    preferred: bool = attrs.field(default=True, kw_only=True)
+    """Whether an idle machine could do no better."""
+
+    def __str__(self) -> str:
+        if self.nodes is None:
+            place = "any NUMA node"
+        else:
+            place = f"NUMA node{'s' * (len(self.nodes) != 1)} {self.nodes}"
+        return place if self.preferred else f"{place} (not preferred)"
+
+    def to_dict(self) -> dict[str, Any]:
+        nodes = None if self.nodes is None else str(self.nodes)
+        return {"nodes": nodes, "preferred": self.preferred}
+
+
+ResourceHints: TypeAlias = Mapping[str, Iterable[Hint] | None]
+"""Resource name to its hints. `None` means no preference, and no hints means no way."""

@@ -1,0 +1,162 @@
+"""The one driver for everything that has a `step()`."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import select
+import socket
+import threading
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Sequence
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+
+from nodekit._duration import Duration, DurationLike
+from nodekit._errors import NodekitError, expected
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+T = TypeVar("T")
+
+_log = logging.getLogger("nodekit")
+
+
+class Wakeup(Protocol):
+    """A kernel notification that makes the next step come early."""
+
+    def fileno(self) -> int: ...
+
+    def drain(self) -> None:
+        """Discard what has arrived. It only ever means "look again"."""
+
+    def close(self) -> None: ...
+
+
+class Loop(Generic[T]):
+    """Runs a step, waits, and runs it again, handing on whatever each step produces.
+
+    Nothing runs until you consume it, in one of three ways: `for`, `async for`, or `start`
+    for a background thread. `stop`, or leaving a `with` block, ends any of them promptly.
+    """
+
+    def __init__(
+        self,
+        step: Callable[[], Iterable[T]],
+        *,
+        interval: DurationLike,
+        wakeups: Callable[[], Sequence[Wakeup]] = tuple,
+    ) -> None:
+        self._seconds = Duration(interval).seconds
+        if self._seconds <= 0:
+            raise expected("an interval above 0", interval)
+        self._step, self._open_wakeups = step, wakeups
+        self._lock = threading.Lock()
+        self._claimed = self._stopped = False
+        self._doorbell: socket.socket | None = None
+        self._thread: threading.Thread | None = None
+
+    def __iter__(self) -> Generator[T, None, None]:
+        """Step in the caller's thread. An error in a step ends the loop and is raised."""
+        self._claim()
+        return self._run(self._step)
+
+    async def __aiter__(self) -> AsyncIterator[T]:
+        """Step in a worker thread, so that the event loop never waits on a file."""
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        items, worker = iter(self), ThreadPoolExecutor(1, thread_name_prefix="nodekit")
+
+        def fetch() -> list[T]:
+            return next(([item] for item in items), [])
+
+        try:
+            while fetched := await asyncio.wrap_future(worker.submit(fetch)):
+                yield fetched[0]
+        finally:
+            self.stop()
+            worker.submit(items.close)
+            worker.shutdown(wait=False)
+
+    def start(
+        self,
+        on_item: Callable[[T], object],
+        *,
+        on_error: Callable[[Exception], object] | None = None,
+    ) -> Self:
+        """Step in a daemon thread, which also calls `on_item`.
+
+        An error in either goes to `on_error`, by default the log, and the loop carries on.
+        """
+        self._claim()
+
+        def report(error: Exception) -> None:
+            try:
+                (on_error or _log_error)(error)
+            except Exception as second:
+                _log_error(second)
+
+        def deliver() -> Iterable[T]:
+            try:
+                for item in self._step():
+                    try:
+                        on_item(item)
+                    except Exception as error:
+                        report(error)
+            except Exception as error:
+                report(error)
+            return ()
+
+        steps = self._run(deliver)
+        self._thread = threading.Thread(target=list, args=[steps], name="nodekit", daemon=True)
+        self._thread.start()
+        return self
+
+    def stop(self) -> None:
+        """End the loop after the current step, and wait for its thread. Any thread may call it."""
+        with self._lock:
+            self._stopped = True
+            if self._doorbell:
+                self._doorbell.close()  # The other end becomes readable.
+        if self._thread and self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _claim(self) -> None:
+        with self._lock:
+            if self._claimed:
+                raise NodekitError("a loop runs once; make another to run again", code="loop-used")
+            self._claimed = True
+
+    def _run(self, step: Callable[[], Iterable[T]]) -> Generator[T, None, None]:
+        with contextlib.ExitStack() as cleanup:
+            with self._lock:
+                self._doorbell, bell = map(cleanup.enter_context, socket.socketpair())
+            # Opened before the first step, so that nothing falls between the two.
+            wakeups = [cleanup.enter_context(contextlib.closing(w)) for w in self._open_wakeups()]
+            while not self._stopped:
+                yield from step()
+                if not self._stopped:
+                    _wait(bell, wakeups, self._seconds)
+
+
+def _wait(bell: socket.socket, wakeups: Sequence[Wakeup], seconds: float) -> None:
+    if not hasattr(select, "poll"):  # Windows, which has no wake-ups either.
+        select.select([bell], [], [], seconds)
+        return
+    poller = select.poll()
+    for descriptor in (bell.fileno(), *(wakeup.fileno() for wakeup in wakeups)):
+        poller.register(descriptor, select.POLLIN)
+    ready = dict(poller.poll(min(seconds * 1000, 2**31 - 1)))
+    for wakeup in wakeups:
+        if wakeup.fileno() in ready:
+            wakeup.drain()
+
+
+def _log_error(error: Exception) -> None:
+    _log.error("a step or its callback failed; the loop carries on", exc_info=error)

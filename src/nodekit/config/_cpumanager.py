@@ -1,0 +1,124 @@
+"""The CPU manager and topology manager fields of a KubeletConfiguration.
+
+They are checked in the kubelet's order, so the first problem is the one that it would report.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from nodekit._cpuset import CPUSet
+from nodekit._errors import ParseError, expected
+from nodekit._pod import ResourceList
+from nodekit._support import scalars
+from nodekit._support.fields import Fields
+from nodekit.cpumanager import _settings
+from nodekit.cpumanager._merge import TopologyPolicy
+from nodekit.cpumanager._settings import KUBELET_OPTIONS, Policy, Scope, Settings
+from nodekit.cpumanager._topology import Topology
+from nodekit.featuregates import FeatureGates
+
+_KUBELET_MAX_NUMA_NODES = 8
+
+
+class _Option(NamedTuple):
+    setting: str
+    read: Callable[[object], object]
+    gate: str | None
+
+
+def _node_limit(value: object) -> int:
+    if (limit := scalars.integer(value)) < _KUBELET_MAX_NUMA_NODES:
+        raise expected(f"{_KUBELET_MAX_NUMA_NODES} or more", value)
+    return limit
+
+
+_GATES = {
+    "distribute-cpus-across-numa": "CPUManagerPolicyBetaOptions",
+    "prefer-align-cpus-by-uncorecache": "CPUManagerPolicyBetaOptions",
+    "strict-cpu-reservation": "CPUManagerPolicyBetaOptions",
+    "distribute-cpus-across-cores": "CPUManagerPolicyAlphaOptions",
+    "align-by-socket": "CPUManagerPolicyAlphaOptions",
+}
+_CPU_OPTIONS = {
+    name: _Option(setting, scalars.boolean, _GATES.get(name))
+    for name, setting in KUBELET_OPTIONS.items()
+}
+_TOPOLOGY_OPTIONS = {
+    "prefer-closest-numa-nodes": _Option("prefer_closest", scalars.boolean, None),
+    "max-allowable-numa-nodes": _Option(
+        "max_numa_nodes", _node_limit, "TopologyManagerPolicyBetaOptions"
+    ),
+}
+
+
+def read_cpu_settings(
+    fields: Fields, gates: FeatureGates, reserved: ResourceList, topology: Topology | None
+) -> Settings:
+    reserved_cpus = fields.get("reservedSystemCPUs", CPUSet, CPUSet())
+    if topology:
+        with _blaming(fields, "reservedSystemCPUs"):
+            _settings.check_reserved_cpus(reserved_cpus, topology)
+    values = _read_alignment(fields, gates, topology)
+    policy = fields.get("cpuManagerPolicy", lambda name: Policy(name or "none"), Policy.NONE)
+    count = reserved.amount("cpu").value
+    if policy is Policy.NONE:
+        if named := fields.mapping("cpuManagerPolicyOptions", scalars.scalar_text):
+            what = "no options unless cpuManagerPolicy is static"
+            fields.report("cpuManagerPolicyOptions", expected(what, named, code="unknown-option"))
+    else:
+        if not count:
+            fields.report("reservedSystemCPUs or kubeReserved.cpu", _settings.no_reservation())
+        values |= _read_options(fields, "cpuManagerPolicyOptions", _CPU_OPTIONS, gates)
+        values |= {"reserved_cpus": reserved_cpus, "reserved_count": count or 1}
+    with _blaming(fields, "cpuManagerPolicyOptions"):
+        return Settings(policy=policy, **values)
+    return Settings()
+
+
+def _read_alignment(
+    fields: Fields, gates: FeatureGates, topology: Topology | None
+) -> dict[str, Any]:
+    if fields.raw("topologyManagerPolicy") in (None, "", "none"):
+        return {}  # The kubelet then ignores the options and the scope, whatever they are.
+    values: dict[str, Any] = {"prefer_closest": False, "max_numa_nodes": _KUBELET_MAX_NUMA_NODES}
+    values |= _read_options(fields, "topologyManagerPolicyOptions", _TOPOLOGY_OPTIONS, gates)
+    if topology:
+        with _blaming(fields, "topologyManagerPolicyOptions"):
+            _settings.check_numa_nodes(
+                topology, prefer_closest=values["prefer_closest"], most=values["max_numa_nodes"]
+            )
+    return values | {
+        "topology_policy": fields.get("topologyManagerPolicy", TopologyPolicy, "none"),
+        "topology_scope": fields.get(
+            "topologyManagerScope", lambda name: Scope(name or "container"), "container"
+        ),
+    }
+
+
+def _read_options(
+    fields: Fields, field: str, known: dict[str, _Option], gates: FeatureGates
+) -> dict[str, Any]:
+    values = {}
+    for name, text in fields.mapping(field, scalars.scalar_text).items():
+        with _blaming(fields, f"{field}.{name}"):
+            if name not in known:
+                raise expected(f"one of {', '.join(known)}", name, code="unknown-option")
+            setting, read, gate = known[name]
+            if gate and not gates[gate]:
+                raise ParseError(f"needs the feature gate {gate}", code="option-gate-off")
+            try:
+                values[setting] = read(text)
+            except ParseError as error:
+                raise ParseError(error.message, code="bad-option-value") from None
+    return values
+
+
+@contextlib.contextmanager
+def _blaming(fields: Fields, name: str) -> Iterator[None]:
+    try:
+        yield
+    except ParseError as error:
+        fields.report(name, error)

@@ -1,0 +1,218 @@
+"""The text of the kubelet's `cpu_manager_state`.
+
+| Version | `entries`                       | `podEntries`          |
+|---------|---------------------------------|-----------------------|
+| 1       | container id -> CPUs            |                       |
+| 2       | pod UID -> container -> CPUs    |                       |
+| 3       | as in 2                         | pod UID -> {"cpuSet"} |
+
+The file does not state its version: it is whichever one its shape and checksum fit.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from nodekit._cpuset import CPUSet
+from nodekit._errors import ParseError, expected, quote
+from nodekit.cpumanager._diagnosis import CheckpointError
+from nodekit.cpumanager._state import State
+
+_ENTRIES_TYPE = {1: "map[string]string", 2: "map[string]map[string]string"}
+_GO_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"}
+
+
+class Record(NamedTuple):
+    """A checkpoint's fields, with the CPU lists as the file spells them."""
+
+    version: int
+    policy: str
+    shared: str
+    entries: Mapping[str, Any] | None
+    pod_entries: Mapping[str, CPUSet]
+
+    @property
+    def hashed_text(self) -> str:
+        """What the checksum covers: Go's debugging dump of the kubelet's own structure."""
+        entries = f"({_ENTRIES_TYPE[min(self.version, 2)]}){_go_dump(self.entries)}"
+        if self.version == 3:
+            entries += f" PodEntries:(state.PodCPUAssignments){_go_dump(self.pod_entries)}"
+        return (
+            f"(*state.CPUManagerCheckpoint){{PolicyName:(string){self.policy} "
+            f"DefaultCPUSet:(string){self.shared} Entries:{entries} "
+            "Checksum:(checksum.Checksum)0}"
+        )
+
+    @property
+    def checksum(self) -> int:
+        """32-bit FNV-1a."""
+        value = 2166136261
+        for byte in self.hashed_text.encode(errors="replace"):
+            value = (value ^ byte) * 16777619 & 0xFFFFFFFF
+        return value
+
+    def to_json(self) -> str:
+        document: dict[str, object] = {"policyName": self.policy, "defaultCpuSet": self.shared}
+        if self.entries:
+            document["entries"] = json.loads(json.dumps(self.entries, sort_keys=True))
+        if self.pod_entries:
+            pods = sorted(self.pod_entries.items())
+            document["podEntries"] = {uid: {"cpuSet": str(cpus)} for uid, cpus in pods}
+        document["checksum"] = self.checksum
+        text = json.dumps(document, separators=(",", ":"), ensure_ascii=False)
+        return text.translate(_GO_ESCAPES)
+
+
+def _go_dump(value: object) -> str:
+    if isinstance(value, CPUSet):
+        members = " ".join(f"{cpu}:{{}}" for cpu in value)
+        return f"{{CPUSet:(cpuset.CPUSet){{elems:(map[int]struct {{}})map[{members}]}}}}"
+    if isinstance(value, Mapping):
+        return f"map[{' '.join(f'{key}:{_go_dump(value[key])}' for key in sorted(value))}]"
+    return "<nil>" if value is None else str(value)
+
+
+def to_record(state: State, version: int | None = None) -> Record:
+    least = 3 if state.pod_assignments else 2
+    if version is not None and not least <= version <= 3:
+        raise expected(f"checkpoint version {'2 or 3' if least == 2 else '3'}", version)
+    entries = {
+        uid: {name: str(cpus) for name, cpus in containers.items()}
+        for uid, containers in state.assignments.items()
+    }
+    return Record(version or least, state.policy, str(state.shared), entries, state.pod_assignments)
+
+
+def encode_checkpoint(state: State, *, version: int | None = None) -> bytes:
+    """Return the file that the kubelet would write, byte for byte.
+
+    >>> encode_checkpoint(State(shared="0-11"))
+    b'{"policyName":"static","defaultCpuSet":"0-11","checksum":1227076877}'
+
+    `version` is 2, which kubelets use by default, unless the state needs 3.
+    """
+    return to_record(state, version).to_json().encode()
+
+
+def decode_checkpoint(
+    data: bytes | str,
+    *,
+    policy: str | None = None,
+    containers: Mapping[str, tuple[str, str]] | None = None,
+    newest_version: int = 3,
+) -> State:
+    """Read a checkpoint of any version, and check it as the kubelet does.
+
+    Args:
+        data: The file's content.
+        policy: If given, the policy that it must have been saved under.
+        containers: For version 1, which knows only container ids: each id's pod UID and name.
+        newest_version: 2 to refuse version 3, as a kubelet does without the gate
+            `PodLevelResourceManagers`.
+
+    Raises:
+        CheckpointError: With the code `corrupt`, `unknown-container`, `policy-mismatch` or
+            `bad-cpuset`.
+    """
+    return to_state(read_record(data, newest_version), policy=policy, containers=containers)
+
+
+def read_record(data: bytes | str, newest_version: int = 3) -> Record:
+    records, checksum = possible_records(data, newest_version)
+    for record in records:
+        if checksum == record.checksum or (checksum == 0 and record.version < 3):
+            return record
+    raise _corrupt(f"its checksum, {checksum}, does not match its content")
+
+
+def possible_records(data: bytes | str, newest_version: int = 3) -> tuple[list[Record], int]:
+    """Return the file read as each version that its shape allows, newest first."""
+    document = _load(data)
+    policy = _field(document, "policyName", str) or ""
+    shared = _field(document, "defaultCpuSet", str) or ""
+    checksum = _field(document, "checksum", int) or 0
+    if not 0 <= checksum < 2**64:
+        raise _corrupt(f"expected an unsigned 64-bit checksum; got {quote(checksum)}")
+    entries = _field(document, "entries", dict) if "entries" in document else {}
+    pod_entries = _pod_entries(document) if newest_version >= 3 else {}
+
+    values = list((entries or {}).values())
+    versions = []
+    if all(v is None or (isinstance(v, dict) and _all_text(v.values())) for v in values):
+        versions += [version for version in (3, 2) if version <= newest_version]
+    if _all_text(values):
+        versions.append(1)
+    if not versions:
+        raise _corrupt(f"expected entries of pod, container and CPU list; got {quote(entries)}")
+    return [Record(v, policy, shared, entries, pod_entries) for v in versions], checksum
+
+
+def to_state(
+    record: Record, *, policy: str | None, containers: Mapping[str, tuple[str, str]] | None
+) -> State:
+    entries = record.entries or {}
+    if record.version == 1:
+        entries = entries_by_pod(entries, containers or {})
+    if policy is not None and record.policy != policy:
+        message = f"it was saved under the policy {quote(record.policy)}, not {policy}"
+        raise CheckpointError(message, code="policy-mismatch")
+    try:
+        return State(
+            policy=record.policy,
+            shared=record.shared,
+            assignments=entries,
+            pod_assignments=record.pod_entries,
+        )
+    except ParseError as error:
+        raise CheckpointError(error.message, code="bad-cpuset") from None
+
+
+def _load(data: bytes | str) -> dict[str, Any]:
+    try:
+        document = json.loads(data.decode() if isinstance(data, bytes) else data)
+    except (ValueError, RecursionError) as error:
+        raise _corrupt(f"it is not JSON ({error})" if data else "it is empty") from None
+    if not isinstance(document, dict):
+        raise _corrupt(f"expected a JSON object; got {quote(document)}")
+    return {key.lower(): value for key, value in document.items()}  # Go ignores their case.
+
+
+def _field(document: dict[str, Any], name: str, kind: type) -> Any:
+    value = document.get(name.lower())
+    if value is not None and type(value) is not kind:
+        raise _corrupt(f"{name} has the wrong type; got {quote(value)}")
+    return value
+
+
+def _pod_entries(document: dict[str, Any]) -> dict[str, CPUSet]:
+    entries = _field(document, "podEntries", dict) or {}
+    try:
+        return {uid: CPUSet("" + entry["cpuSet"]) for uid, entry in entries.items()}
+    except (ParseError, KeyError, TypeError):
+        raise _corrupt(f"expected a cpuSet in each of podEntries; got {quote(entries)}") from None
+
+
+def _all_text(values: Any) -> bool:
+    return all(isinstance(value, str) for value in values)
+
+
+def entries_by_pod(
+    entries: Mapping[str, str], containers: Mapping[str, tuple[str, str]]
+) -> dict[str, dict[str, str]]:
+    by_pod: dict[str, dict[str, str]] = {}
+    for container_id, cpus in entries.items():
+        if container_id not in containers:
+            message = (
+                f"this version 1 file names container {quote(container_id)}; "
+                "pass its pod UID and name in `containers`"
+            )
+            raise CheckpointError(message, code="unknown-container")
+        uid, name = containers[container_id]
+        by_pod.setdefault(uid, {})[name] = cpus
+    return by_pod
+
+
+def _corrupt(cause: str) -> CheckpointError:
+    return CheckpointError(f"the CPU checkpoint is corrupt: {cause}", code="corrupt")

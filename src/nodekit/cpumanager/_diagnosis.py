@@ -1,0 +1,210 @@
+"""What is wrong with a saved state, and the nearest state that is right."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from nodekit._cpuset import CPUSet
+from nodekit._errors import NodekitError
+from nodekit._pod import active_pods
+from nodekit._reason import Reason
+from nodekit.cpumanager._pools import Pools, divide
+from nodekit.cpumanager._settings import Policy, Settings
+from nodekit.cpumanager._state import Assignment, State
+from nodekit.cpumanager._topology import Topology
+
+
+class CheckpointError(NodekitError):
+    """A saved state cannot be read, used or written. The file is left as it was."""
+
+
+@attrs.frozen(kw_only=True)
+class Diagnosis:
+    """The faults of a state, and a repair for them.
+
+    The codes of the findings are `corrupt`, `policy-mismatch`, `cpus-added`, `cpus-leaked`,
+    `cpus-gone`, `given-twice`, `reservation-changed`, `no-shared-cpus` and `pod-gone`.
+    """
+
+    findings: tuple[Reason, ...]
+    repaired: State
+    """A state that the kubelet accepts, with every assignment that can be kept."""
+    dropped: tuple[Assignment, ...]
+    """What the repair gives up. A container that still runs gets new CPUs at the next start."""
+
+    @property
+    def healthy(self) -> bool:
+        return not self.findings
+
+    def __str__(self) -> str:
+        if self.healthy:
+            return "the state is sound"
+        kept = sum(1 for _ in self.repaired)
+        summary = f"a repair keeps {kept} of {kept + len(self.dropped)} assignments"
+        return "\n".join([*map(str, self.findings), summary])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "findings": [finding.to_dict() for finding in self.findings],
+            "repaired": self.repaired.to_dict(),
+            "dropped": [assignment.to_dict() for assignment in self.dropped],
+        }
+
+
+def diagnose(
+    state: State, topology: Topology, settings: Settings, *, pods: object = None
+) -> Diagnosis:
+    """Compare a state with the machine and settings as they are now.
+
+    >>> from nodekit.cpumanager import synthetic_topology
+    >>> machine = synthetic_topology(cores_per_socket=4)
+    >>> settings = Settings(policy="static", reserved_cpus="0")
+    >>> print(diagnose(State(shared="0-1,4-7"), machine, settings).findings[0])
+    CPUs 2-3 leaked, or came back online: they are neither shared nor assigned
+
+    Args:
+        state: What was saved.
+        topology: The machine now.
+        settings: The settings now.
+        pods: All of the node's pods, if known. Findings then name them, and CPUs held for
+            any other pod are a finding too.
+    """
+    active = None
+    if pods is not None:
+        active = {pod.uid: pod.full_name for pod in active_pods(pods)}
+    return _diagnose(state, divide(topology, settings), active)
+
+
+def starting_state(stored: State | None, pools: Pools) -> State:
+    """Return the state to start from, or refuse it as the kubelet would."""
+    if stored is None or _is_blank(stored, pools):
+        return State(policy=pools.settings.policy, shared=pools.managed)
+    if code := _why_the_kubelet_refuses(stored, pools):
+        findings = "; ".join(map(str, _diagnose(stored, pools, None).findings))
+        raise CheckpointError(f"the saved CPU state is stale: {findings}", code=code)
+    return stored
+
+
+def _is_blank(state: State, pools: Pools) -> bool:
+    return state == State(policy=pools.settings.policy)
+
+
+def _why_the_kubelet_refuses(state: State, pools: Pools) -> str | None:
+    """Return the code of its first failing check. It does not notice CPUs given twice."""
+    settings, assigned = pools.settings, state.assigned
+    if state.policy != settings.policy:
+        return "policy-mismatch"
+    if settings.policy is Policy.NONE:
+        return None
+    if not state.shared and not settings.keep_running_pods:
+        return "state-default-empty"
+    if pools.reserved & state.shared != pools.reserved & pools.managed:
+        return "state-reserved-mismatch"
+    if assigned & state.shared:
+        return "state-overlap"
+    return "state-cpus-mismatch" if assigned | state.shared != pools.managed else None
+
+
+def _diagnose(state: State, pools: Pools, active: Mapping[str, str] | None) -> Diagnosis:
+    settings, held = pools.settings, list(state)
+    findings: list[Reason] = []
+    kept = held
+    if state.policy != settings.policy:
+        sentence = "it was saved under the policy {saved!r}, and the policy is now {now}"
+        findings = [Reason("policy-mismatch", sentence, saved=state.policy, now=settings.policy)]
+        kept = []
+    elif settings.policy is Policy.STATIC and not _is_blank(state, pools):
+        findings = [*_pool_findings(state, pools), *_assignment_findings(state, pools, active)]
+        kept = _keepable(held, pools, active)
+    return Diagnosis(
+        findings=tuple(findings),
+        repaired=_state_of(kept, pools),
+        dropped=tuple(assignment for assignment in held if assignment not in kept),
+    )
+
+
+def _pool_findings(state: State, pools: Pools) -> Iterator[Reason]:
+    known = state.shared | state.assigned
+    missing = pools.managed - known
+    # The file does not record the machine. New CPUs get the highest ids, so go by that.
+    added = CPUSet(cpu for cpu in missing if cpu >= known.mask.bit_length()) - pools.reserved
+    checks = [
+        ("cpus-added", added, "were added, or leaked: the state ends below them"),
+        (
+            "cpus-leaked",
+            missing - added - pools.reserved,
+            "leaked, or came back online: they are neither shared nor assigned",
+        ),
+        ("cpus-gone", state.shared - pools.topology.cpus, "are shared, but no longer online"),
+        ("reservation-changed", missing & pools.reserved, "are reserved, so they must be shared"),
+        (
+            "reservation-changed",
+            state.shared & pools.reserved - pools.managed,
+            "are strictly reserved, so they must not be shared",
+        ),
+    ]
+    yield from (Reason(code, f"CPUs {{cpus}} {what}", cpus=c) for code, c, what in checks if c)
+    if not state.shared and not missing and not pools.settings.keep_running_pods:
+        yield Reason("no-shared-cpus", "every CPU is assigned, and the kubelet cannot start so")
+
+
+def _assignment_findings(
+    state: State, pools: Pools, active: Mapping[str, str] | None
+) -> Iterator[Reason]:
+    def owner(assignment: Assignment) -> str:
+        name = (active or {}).get(assignment.pod_uid, assignment.pod_uid)
+        return assignment._replace(pod_uid=name).owner
+
+    for held in state:
+        pod_is_gone = active is not None and held.pod_uid not in active
+        checks = [
+            ("cpus-gone", held.cpus - pools.topology.cpus, "but are no longer online"),
+            ("reservation-changed", held.cpus & pools.reserved, "but are now reserved"),
+            ("given-twice", held.cpus & state.shared, "and are shared as well"),
+            ("pod-gone", held.cpus if pod_is_gone else CPUSet(), "which no longer runs"),
+        ]
+        for code, cpus, what in checks:
+            if cpus:
+                sentence = f"CPUs {{cpus}} belong to {{owners}}, {what}"
+                yield Reason(code, sentence, cpus=cpus, owners=[owner(held)])
+    for one, other in itertools.combinations(state, 2):
+        if _clash(one, other):
+            sentence = "CPUs {cpus} are given twice: {owners}"
+            owners = [owner(one), owner(other)]
+            yield Reason("given-twice", sentence, cpus=one.cpus & other.cpus, owners=owners)
+
+
+def _clash(one: Assignment, other: Assignment) -> bool:
+    return one.pod_uid != other.pod_uid and bool(one.cpus.mask & other.cpus.mask)
+
+
+def _keepable(
+    held: Sequence[Assignment], pools: Pools, active: Mapping[str, str] | None
+) -> list[Assignment]:
+    """An assignment is kept whole or dropped: the kubelet never tops one up."""
+    usable = pools.topology.cpus - pools.reserved
+    sound = [a for a in held if a.cpus <= usable and (active is None or a.pod_uid in active)]
+    kept: list[Assignment] = []
+    # Those with the fewest rivals first, so that one bad entry cannot push out several good.
+    for assignment in sorted(sound, key=lambda a: sum(_clash(a, other) for other in sound)):
+        if not any(_clash(assignment, other) for other in kept):
+            kept.append(assignment)
+    while kept and not _state_of(kept, pools).shared and not pools.settings.keep_running_pods:
+        kept.remove(min(kept, key=lambda assignment: len(assignment.cpus)))
+    return kept
+
+
+def _state_of(assignments: Iterable[Assignment], pools: Pools) -> State:
+    by_container: dict[str, dict[str, CPUSet]] = {}
+    by_pod = {}
+    for uid, container, cpus in assignments:
+        if container is None:
+            by_pod[uid] = cpus
+        else:
+            by_container.setdefault(uid, {})[container] = cpus
+    state = State(policy=pools.settings.policy, assignments=by_container, pod_assignments=by_pod)
+    return attrs.evolve(state, shared=pools.managed - state.assigned)

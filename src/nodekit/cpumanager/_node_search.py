@@ -1,0 +1,169 @@
+"""Finding the best set of NUMA nodes of one size: the closest together, then the lowest mask.
+
+The search picks a set's nodes from its highest down, each as low as the supply allows, so it
+meets sets in order of mask. With only supply to satisfy, the first set is reached without a step
+back. Distances and socket rules can force it to backtrack, and that work is budgeted.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+from nodekit._cpuset import bits
+from nodekit._support.budget import Budget
+from nodekit.cpumanager._node_sets import NodeSets, SocketRule
+
+Distances: TypeAlias = Mapping[int, Mapping[int, int]]
+
+_STEP_OVERHEAD = 16  # What one step costs, counted in nodes examined.
+
+
+def total_distance(nodes: int, distances: Distances | None) -> int:
+    """Sum over all ordered pairs. Among sets of one size, that orders them as the mean does."""
+    members = list(bits(nodes))
+    return sum(distances[a][b] for a in members for b in members) if distances else 0
+
+
+class _Partial(NamedTuple):
+    nodes: int
+    missing: int
+    """How many more nodes it needs, all from the first `below` optional ones."""
+    below: int
+    need: int
+    distance: int
+    added_distance: list[int]
+    """What each of those optional nodes would add to `distance`."""
+
+
+class NodeSearch:
+    """One search of a family of node sets."""
+
+    def __init__(
+        self,
+        sets: NodeSets,
+        budget: Budget,
+        *,
+        distances: Distances | None = None,
+        rule: SocketRule | None = None,
+    ) -> None:
+        self._sets, self._budget, self._distances, self._rule = sets, budget, distances, rule
+        self._optional = sets.optional
+        self._supply = [sets.supply[node] for node in self._optional]
+        self._most_supply = functools.cache(self._running_totals)
+
+    def best(self, size: int) -> int | None:
+        """Return the best member of this size, or the best found when the budget runs out."""
+        best: _Partial | None = None
+        stack = [iter([self._start(size)])]
+        while stack:
+            partial = next(stack[-1], None)
+            if partial is None:
+                stack.pop()
+            elif (best or self._rule) and not self._budget.spend(partial.below + _STEP_OVERHEAD):
+                return best and self._improved_by_swaps(best.nodes)
+            elif not self._can_meet_rule(partial) or (
+                best and self._least_distance(partial) >= best.distance
+            ):
+                continue
+            elif partial.missing:
+                stack.append(self._extensions(partial))
+            elif not self._distances:
+                return partial.nodes
+            else:
+                best = partial
+        return best and best.nodes
+
+    def _start(self, size: int) -> _Partial:
+        required = self._sets.required
+        return _Partial(
+            nodes=required,
+            missing=size - required.bit_count(),
+            below=len(self._optional),
+            need=self._sets.need - self._sets.supply_of(required),
+            distance=total_distance(required, self._distances),
+            added_distance=self._added_distances(required) if self._distances else [],
+        )
+
+    def _extensions(self, partial: _Partial) -> Iterator[_Partial]:
+        missing = partial.missing - 1
+        for index in range(missing, partial.below):
+            need = partial.need - self._supply[index]
+            if self._most_supply(index)[missing] < need:
+                continue
+            distance, added = 0, []
+            if self._distances:
+                distance = partial.distance + partial.added_distance[index]
+                if missing:
+                    pairs = zip(partial.added_distance, self._both_ways[index], strict=False)
+                    added = [so_far + more for so_far, more in pairs]
+            nodes = partial.nodes | 1 << self._optional[index]
+            yield _Partial(nodes, missing, index if missing else 0, need, distance, added)
+
+    def _running_totals(self, below: int) -> list[int]:
+        """The most that 0, 1, 2... of the first `below` optional nodes can supply."""
+        return list(itertools.accumulate(sorted(self._supply[:below], reverse=True), initial=0))
+
+    def _can_meet_rule(self, partial: _Partial) -> bool:
+        if self._rule is None:
+            return True
+        touched = self._rule.touched(partial.nodes)
+        spare = self._rule.wanted - touched.bit_count()
+        if spare < 0 or not partial.missing:
+            return spare == 0
+        by_new_socket: Counter[int] = Counter()
+        for node, supply in zip(self._optional[: partial.below], self._supply, strict=False):
+            new = self._rule.sockets_of[node] & ~touched
+            by_new_socket[new & -new] += supply
+        in_touched = by_new_socket.pop(0, 0)
+        return in_touched + sum(n for _, n in by_new_socket.most_common(spare)) >= partial.need
+
+    def _least_distance(self, partial: _Partial) -> int:
+        """At best, each node still to come has its nearest neighbours as companions."""
+        if not partial.missing:
+            return partial.distance
+        pairs = zip(partial.added_distance, self._nearest[partial.missing - 1], strict=False)
+        return partial.distance + sum(sorted([a + b for a, b in pairs])[: partial.missing])
+
+    @functools.cached_property
+    def _both_ways(self) -> list[list[int]]:
+        """For each optional node, its round trip to each one below it."""
+        between, nodes = self._distances or {}, self._optional
+        return [[between[a][b] + between[b][a] for b in nodes[:i]] for i, a in enumerate(nodes)]
+
+    @functools.cached_property
+    def _nearest(self) -> list[tuple[int, ...]]:
+        """For each count, every optional node's total distance to that many nearest others."""
+        between, nodes = self._distances or {}, self._optional
+        rows = (sorted(between[a][b] for b in nodes if b != a) for a in nodes)
+        return list(zip(*(itertools.accumulate(row, initial=0) for row in rows), strict=True))
+
+    def _added_distances(self, nodes: int) -> list[int]:
+        between, members = self._distances or {}, list(bits(nodes))
+        return [
+            between[a][a] + sum(between[a][b] + between[b][a] for b in members if b != a)
+            for a in self._optional
+        ]
+
+    def _improved_by_swaps(self, nodes: int) -> int:
+        """Make one pass over a set, trading each node for an outsider that is closer in."""
+        between = self._distances or {}
+        added = dict(zip(self._optional, self._added_distances(nodes), strict=True))
+        for old in bits(nodes & ~self._sets.required):
+            without = {n: d - between[n][old] - between[old][n] for n, d in added.items()}
+            without[old] = added[old]
+            spare = self._sets.supply_of(nodes & ~(1 << old)) - self._sets.need
+            for new in sorted(without, key=without.__getitem__):
+                swapped = nodes & ~(1 << old) | 1 << new
+                if without[new] >= without[old]:
+                    break
+                if nodes >> new & 1 or spare + self._sets.supply[new] < 0:
+                    continue
+                if self._rule is None or self._rule.accepts(swapped):
+                    added = {n: d + between[n][new] + between[new][n] for n, d in without.items()}
+                    nodes, added[new] = swapped, without[new]
+                    break
+        return nodes

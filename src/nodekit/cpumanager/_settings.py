@@ -1,0 +1,142 @@
+"""The CPU manager's settings, and what makes them invalid."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import attrs
+
+from nodekit._cpuset import CPUSet
+from nodekit._errors import ParseError, expected, raise_problems
+from nodekit._support import scalars
+from nodekit._support.choice import Choice
+from nodekit._support.validators import between
+from nodekit.cpumanager._merge import SEARCH_LIMIT, TopologyPolicy, distance_table
+from nodekit.cpumanager._topology import Topology
+
+
+class Policy(Choice):
+    """Whether containers can get CPUs of their own."""
+
+    NONE = "none"
+    STATIC = "static"
+
+    @classmethod
+    def _error_code(cls) -> str:
+        return "unknown-policy"
+
+
+class Scope(Choice):
+    """What is aligned to one set of NUMA nodes: each container, or the pod as a whole."""
+
+    CONTAINER = "container"
+    POD = "pod"
+
+    @classmethod
+    def _error_code(cls) -> str:
+        return "unknown-scope"
+
+
+KUBELET_OPTIONS = {
+    "full-pcpus-only": "full_cores_only",
+    "distribute-cpus-across-numa": "distribute_over_numa",
+    "prefer-align-cpus-by-uncorecache": "align_to_cache",
+    "strict-cpu-reservation": "strict_reservation",
+    "distribute-cpus-across-cores": "spread_over_cores",
+    "align-by-socket": "align_by_socket",
+}
+_CONFLICTS = (
+    ("spread_over_cores", "full_cores_only"),
+    ("spread_over_cores", "distribute_over_numa"),
+    ("spread_over_cores", "align_to_cache"),
+    ("align_to_cache", "distribute_over_numa"),
+)
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """Plain settings. `nodekit.config` builds them from a KubeletConfiguration.
+
+    Raises:
+        ParseError: If options conflict, or the static policy reserves no CPU.
+    """
+
+    policy: Policy = attrs.field(default=Policy.NONE, converter=Policy)
+    reserved_cpus: CPUSet = attrs.field(default=CPUSet(), converter=CPUSet)
+    """CPUs that are never given out (`reservedSystemCPUs`)."""
+    reserved_count: int = attrs.field(default=0, validator=between(0))
+    """How many CPUs to pick and reserve, if `reserved_cpus` is empty."""
+
+    full_cores_only: bool = attrs.field(default=False, converter=scalars.boolean)
+    """`full-pcpus-only`: refuse counts that whole cores cannot make up."""
+    distribute_over_numa: bool = attrs.field(default=False, converter=scalars.boolean)
+    """`distribute-cpus-across-numa`."""
+    align_to_cache: bool = attrs.field(default=False, converter=scalars.boolean)
+    """`prefer-align-cpus-by-uncorecache`."""
+    strict_reservation: bool = attrs.field(default=False, converter=scalars.boolean)
+    """`strict-cpu-reservation`: keep shared containers off the reserved CPUs too."""
+    spread_over_cores: bool = attrs.field(default=False, converter=scalars.boolean)
+    """`distribute-cpus-across-cores`."""
+    align_by_socket: bool = attrs.field(default=False, converter=scalars.boolean)
+    """`align-by-socket`."""
+
+    topology_policy: TopologyPolicy = attrs.field(
+        default=TopologyPolicy.NONE, converter=TopologyPolicy
+    )
+    topology_scope: Scope = attrs.field(default=Scope.CONTAINER, converter=Scope)
+    prefer_closest: bool = attrs.field(default=False, converter=scalars.boolean)
+    """`prefer-closest-numa-nodes`."""
+    max_numa_nodes: int | None = attrs.field(default=None, validator=between(1))
+    """Refuse larger machines, as the kubelet must. nodekit needs no such limit."""
+    search_limit: int = attrs.field(default=SEARCH_LIMIT, validator=between(0))
+    """As in `merge_hints`."""
+
+    allocate_from: CPUSet | None = attrs.field(
+        default=None, converter=attrs.converters.optional(CPUSet)
+    )
+    """Give out only these, such as `topology.performance_cpus`. The kubelet has no such option."""
+    keep_running_pods: bool = attrs.field(default=False, converter=scalars.boolean)
+    """After a restart, never take its CPUs from a pod for want of free ones. The kubelet does,
+    under `full_cores_only`, and cannot start at all if no shared CPU is left."""
+    most_even: bool = attrs.field(default=False, converter=scalars.boolean)
+    """As in `take_cpus`."""
+
+    def __attrs_post_init__(self) -> None:
+        raise_problems(list(self._problems()))
+
+    def _problems(self) -> Iterator[ParseError]:
+        names = {field: f"{option} ({field})" for option, field in KUBELET_OPTIONS.items()}
+        chosen = [field for field in names if getattr(self, field)]
+        if self.policy is Policy.NONE:
+            for field in chosen:
+                yield ParseError(f"{names[field]} needs the static policy", code="unknown-option")
+            return
+        if not self.reserved_cpus and not self.reserved_count:
+            yield no_reservation()
+        conflicts = [(names[a], names[b]) for a, b in _CONFLICTS if a in chosen and b in chosen]
+        if self.align_by_socket and self.topology_policy is TopologyPolicy.SINGLE_NUMA_NODE:
+            conflicts.append((names["align_by_socket"], f"the policy {self.topology_policy}"))
+        for one, other in conflicts:
+            yield ParseError(f"{one} conflicts with {other}; keep one", code="option-conflict")
+
+
+def no_reservation() -> ParseError:
+    message = "the static policy needs a reserved CPU, so that shared containers always have one"
+    return ParseError(message, code="no-reservation")
+
+
+def check_reserved_cpus(reserved: CPUSet, topology: Topology) -> None:
+    if not reserved <= topology.cpus:
+        what = f"reserved CPUs that are online ({topology.cpus})"
+        raise expected(what, str(reserved), code="reserved-cpus-not-online")
+
+
+def check_numa_nodes(topology: Topology, *, prefer_closest: bool, most: int | None) -> None:
+    if prefer_closest:
+        distance_table(topology)
+    if most is not None and len(topology.numa_nodes) > most:
+        raise ParseError(
+            f"the machine has {len(topology.numa_nodes)} NUMA nodes, and {most} are allowed; "
+            "raise max-allowable-numa-nodes",
+            code="too-many-numa-nodes",
+        )

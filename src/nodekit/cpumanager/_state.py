@@ -1,0 +1,99 @@
+"""Who holds which CPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import attrs
+
+from nodekit._cpuset import CPUSet, CPUSetLike
+from nodekit._support.frozen import FrozenDict
+
+
+class Assignment(NamedTuple):
+    """CPUs that one container holds."""
+
+    pod_uid: str
+    container: str | None
+    """`None` for CPUs that a pod holds as a whole."""
+    cpus: CPUSet
+
+    @property
+    def owner(self) -> str:
+        """Who holds them, in words."""
+        pod = f"pod {self.pod_uid}"
+        return pod if self.container is None else f"container {self.container} of {pod}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"pod_uid": self.pod_uid, "container": self.container, "cpus": str(self.cpus)}
+
+
+def _sets(named: Mapping[str, CPUSetLike]) -> Mapping[str, CPUSet]:
+    return FrozenDict(
+        {name: cpus if isinstance(cpus, CPUSet) else CPUSet(cpus) for name, cpus in named.items()}
+    )
+
+
+def _sets_by_pod(
+    pods: Mapping[str, Mapping[str, CPUSetLike]],
+) -> Mapping[str, Mapping[str, CPUSet]]:
+    return FrozenDict({uid: _sets(containers) for uid, containers in pods.items() if containers})
+
+
+@attrs.frozen(kw_only=True)
+class State:
+    """The CPU manager's whole memory, and the content of its checkpoint.
+
+    One pod's assignments may overlap: later containers reuse an init container's CPUs.
+    """
+
+    policy: str = attrs.field(default="static", converter=str)
+    shared: CPUSet = attrs.field(default=CPUSet(), converter=CPUSet)
+    """Where containers without CPUs of their own run. The kubelet calls it the default set."""
+    assignments: Mapping[str, Mapping[str, CPUSet]] = attrs.field(
+        default=FrozenDict(), converter=_sets_by_pod
+    )
+    """Pod UID to container name to CPUs."""
+    pod_assignments: Mapping[str, CPUSet] = attrs.field(default=FrozenDict(), converter=_sets)
+    """Pod UID to CPUs, for pod-level resources. Only a version 3 checkpoint has them."""
+
+    def __iter__(self) -> Iterator[Assignment]:
+        for uid, containers in self.assignments.items():
+            yield from (Assignment(uid, name, cpus) for name, cpus in containers.items())
+        yield from (Assignment(uid, None, cpus) for uid, cpus in self.pod_assignments.items())
+
+    @property
+    def assigned(self) -> CPUSet:
+        """Every CPU that someone holds."""
+        mask = 0
+        for assignment in self:
+            mask |= assignment.cpus.mask
+        return CPUSet.from_mask(mask)
+
+    def cpus_for(self, pod_uid: str, container: str) -> CPUSet:
+        """Return where a container runs: on its own CPUs, or else on the shared ones."""
+        own = self.assignments.get(pod_uid, {}).get(container)
+        return self.shared if own is None else own
+
+    def without(self, pod_uid: str, container: str | None = None) -> State:
+        """Return the state once a pod, or one of its containers, has gone.
+
+        CPUs that nobody else holds become shared again. Unknown names change nothing.
+        """
+        if pod_uid not in self.assignments and pod_uid not in self.pod_assignments:
+            return self
+        held = self.assignments.get(pod_uid, {})
+        staying = {name: cpus for name, cpus in held.items() if container not in (None, name)}
+        rest = attrs.evolve(
+            self,
+            assignments={**self.assignments, pod_uid: staying},
+            pod_assignments={
+                uid: cpus for uid, cpus in self.pod_assignments.items() if uid != pod_uid or staying
+            },
+        )
+        return attrs.evolve(rest, shared=self.shared | (self.assigned - rest.assigned))
+
+    def to_dict(self) -> dict[str, Any]:
+        assignments = [assignment.to_dict() for assignment in self]
+        return {"policy": self.policy, "shared": str(self.shared), "assignments": assignments}
