@@ -18,6 +18,8 @@ def demo(host: Host) -> int:
         cpumanager.discover_topology(host)
     except HostError:
         command += ["--machine", "1x4x2", "--memory", "16Gi"]
+    else:
+        command += ["--root", str(host.root)] if host != Host() else []
     print(f"$ nodekit {shlex.join(command)}".replace(" --stats", " \\\n    --stats"), end="\n\n")
     return main(command)
 

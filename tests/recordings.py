@@ -25,6 +25,11 @@ class Recording:
     def expected(self):
         return self.read("expected.json")
 
+    @property
+    def earlier(self):
+        """The recording of the same node that this one follows, if any."""
+        return Recording(self.name.removesuffix("/later")) if self.name.endswith("/later") else None
+
     def pods(self):
         """The pods that the node still had, in admission order, as they were before it saw them.
 

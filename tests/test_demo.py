@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from nodekit import Host
+from tests.sysfs import small_host, write_files
 
 DEMO = Path(__file__).parents[1] / "examples" / "demo.py"
 EVICTION_ORDER = ["thumbnails", "sales-report", "web", "cache", "postgres", "kube-proxy"]
@@ -28,6 +29,12 @@ def demo(capsys):
 def test_without_sysfs_it_makes_up_a_machine(demo, tmp_path):
     output = demo(Host(tmp_path))
     assert "8 CPUs, 4 cores, 1 socket, 1 NUMA node, 1 L3 group, 16Gi of memory" in output
+    assert ranked(output) == EVICTION_ORDER
+
+
+def test_with_sysfs_it_explains_that_host(demo, tmp_path):
+    output = demo(write_files(tmp_path, small_host()))
+    assert "4 CPUs, 2 cores, 1 socket, 1 NUMA node, 1 L3 group, 8Gi of memory" in output
     assert ranked(output) == EVICTION_ORDER
 
 

@@ -44,7 +44,7 @@ def test_refused_with_a_short_message(value, code):
 
 
 def test_units_and_comparisons():
-    assert (Duration("1.5ms").seconds, Duration("1999ns").microseconds) == (0.0015, 1)
+    assert (Duration("1.5ms").seconds, Duration("1999ns").total_microseconds) == (0.0015, 1)
     assert len({Duration("1m"), Duration(60), Duration(timedelta(minutes=1))}) == 1
     assert Duration("59s") < Duration("1m")
     assert [bool(Duration(text)) for text in ("0s", "1ns")] == [False, True]

@@ -4,12 +4,15 @@ import attrs
 import pytest
 
 from nodekit import Pod, Quantity, Summary, config, eviction, manifests, qos
+from nodekit.cpumanager import CheckpointFile, encode_checkpoint
 from tests.builders import write
 from tests.recordings import RECORDINGS, Recording, read_cgroup_file
 
 each_recording = pytest.mark.parametrize("recording", RECORDINGS, ids=str)
 
 EVICTION = Recording("eviction")
+ARRIVED_UNDER_PRESSURE = "late-besteffort"
+REJECTED = "Pod was rejected: "
 # What a limit reads as while nothing has set it. Any other reading has to be predicted.
 UNSET = {
     "cpu.weight": None,
@@ -34,32 +37,22 @@ UNSET_ABOVE_CONTAINERS = UNSET | {
 }
 
 
-class NeedsTheCPUManager:
-    """All that is left out of the comparison because `explain` assigns no exclusive CPUs."""
-
-    QUOTA_FILES = ("cpu.max", "cpu.cfs_quota_us")
-    CPUSET_FILES = ("cpuset.cpus",)
-    REJECTIONS = ("SMTAlignmentError", "UnexpectedAdmissionError")
-
-    @classmethod
-    def pod(cls, observed):
-        return observed["reason"] in cls.REJECTIONS
-
-    @classmethod
-    def files(cls, recording, pod, container=None):
-        pinned = recording.read("cpu_manager_state").get("entries", {}).get(pod["uid"], {})
-        if container is None:
-            return cls.QUOTA_FILES if pinned else ()
-        return cls.CPUSET_FILES + (cls.QUOTA_FILES if container["name"] in pinned else ())
-
-
 @pytest.fixture
 def explain(cli, host_of, tmp_path):
     def run(recording, *, config="configz.json", stats="summary.json", pods=None):
+        listed, start = recording.pods(), ()
+        if earlier := recording.earlier:
+            # Where CPUs go depends on pods that have since left, so begin where they left off.
+            names = {pod["metadata"]["name"] for pod in listed}
+            gone = [pod for pod in earlier.pods() if pod["metadata"]["name"] not in names]
+            checkpoint = CheckpointFile(earlier.path / "cpu_manager_state").load()
+            for pod in gone:
+                checkpoint = checkpoint.without(pod["metadata"]["uid"])
+            start = "--checkpoint", write(tmp_path / "state", encode_checkpoint(checkpoint))
         return cli(
             "explain",
-            pods or write(tmp_path / "pods.json", {"kind": "PodList", "items": recording.pods()}),
-            *("--root", host_of(recording).root, "--json"),
+            pods or write(tmp_path / "pods.json", {"kind": "PodList", "items": listed}),
+            *("--root", host_of(recording).root, "--json", *start),
             *("--config", recording.path / config, "--stats", recording.path / stats),
         ).json
 
@@ -73,8 +66,7 @@ def paired(predicted, observed):
 
 
 def pods_of(answer, recording):
-    pairs = paired(answer["pods"], recording.expected["pods"])
-    return [(ours, real) for ours, real in pairs if not NeedsTheCPUManager.pod(real)]
+    return paired(answer["pods"], recording.expected["pods"])
 
 
 def running_containers(answer, recording):
@@ -89,12 +81,12 @@ def running_containers(answer, recording):
     return found
 
 
-def assert_same_files(host, predicted, observed, *, unset, ignored=()):
+def assert_same_files(host, predicted, observed, *, unset):
     """Each predicted file reads as predicted, and each limit that was set is predicted."""
     values, cgroup = observed["values"], observed["cgroup"]
     were_set = {name for name, text in values.items() if text != unset.get(name, text)}
     assert were_set & {"cpu.weight", "cpu.shares"}
-    names = sorted((predicted.keys() | were_set) - set(ignored))
+    names = sorted(predicted.keys() | were_set)
     real = {name: values.get(name) or read_cgroup_file(host, cgroup, name) for name in names}
     assert {name: predicted.get(name) for name in names} == real, cgroup
 
@@ -154,20 +146,62 @@ def test_pod_cgroups(explain, host_of, recording):
     running = [pair for pair in pods_of(explain(recording), recording) if pair[1]["cgroup"]]
     assert running
     for ours, real in running:
-        assert_same_files(
-            host_of(recording),
-            ours["cgroup"]["files"],
-            real,
-            unset=UNSET_ABOVE_CONTAINERS,
-            ignored=NeedsTheCPUManager.files(recording, real),
-        )
+        files = ours["cgroup"]["files"]
+        assert_same_files(host_of(recording), files, real, unset=UNSET_ABOVE_CONTAINERS)
 
 
 @each_recording
 def test_container_cgroups(explain, host_of, recording):
+    for _, ours, real in running_containers(explain(recording), recording):
+        assert_same_files(host_of(recording), ours["files"], real, unset=UNSET)
+
+
+@each_recording
+def test_admission(explain, recording):
+    for ours, real in pods_of(explain(recording), recording):
+        if real["name"] == ARRIVED_UNDER_PRESSURE:
+            continue  # The next test tells `explain` of the pressure.
+        refused = (real["message"] or "").startswith(REJECTED)
+        wanted = (
+            (real["reason"], real["message"].removeprefix(REJECTED)) if refused else (None, None)
+        )
+        assert (ours["admitted"], ours["reason"], ours["message"]) == (not refused, *wanted)
+
+
+def test_admission_under_memory_pressure(cli, host_of, tmp_path):
+    recording = Recording("eviction/later")
+    served = recording.read("pods.json")["items"]
+    (pod,) = (p for p in served if p["metadata"]["name"] == ARRIVED_UNDER_PRESSURE)
+    (real,) = (p for p in recording.expected["pods"] if p["name"] == ARRIVED_UNDER_PRESSURE)
+    options = "--root", host_of(recording).root, "--condition", "MemoryPressure", "--json"
+    (ours,) = cli("explain", write(tmp_path / "pod.json", pod), *options).json["pods"]
+    assert (ours["reason"], REJECTED + ours["message"]) == (real["reason"], real["message"])
+
+
+@each_recording
+def test_every_container_runs_on_the_predicted_cpus(explain, recording):
     for pod, ours, real in running_containers(explain(recording), recording):
-        ignored = NeedsTheCPUManager.files(recording, pod, real)
-        assert_same_files(host_of(recording), ours["files"], real, unset=UNSET, ignored=ignored)
+        everywhere = recording.expected["machine"]["onlineCpus"]
+        assert ours["files"].get("cpuset.cpus", everywhere) == real["cpuset"], pod["name"]
+
+
+@each_recording
+def test_exclusive_cpus_are_those_of_the_kubelets_checkpoint(explain, recording):
+    answer, checkpoint = explain(recording), recording.read("cpu_manager_state")
+    exclusive = {
+        pod["uid"]: {
+            c["name"]: c["exclusive_cpus"] for c in pod["containers"] if c["exclusive_cpus"]
+        }
+        for pod in answer["pods"]
+    }
+    assert {uid: held for uid, held in exclusive.items() if held} == checkpoint.get("entries", {})
+    assert answer["cpu_manager"]["shared"] == checkpoint["defaultCpuSet"]
+
+
+@each_recording
+def test_the_kubelets_checkpoint_is_written_back_byte_for_byte(recording):
+    path = recording.path / "cpu_manager_state"
+    assert encode_checkpoint(CheckpointFile(path).load()) == path.read_bytes()
 
 
 @each_recording

@@ -10,15 +10,20 @@ from nodekit._support.lazy import lazy_exports
 
 __all__ = [
     "CPUSet",
+    "CPUSetLike",
     "Clock",
     "Container",
     "ContainerKind",
     "ContainerStats",
     "Duration",
+    "DurationLike",
     "FakeClock",
     "FilesystemStats",
+    "Hint",
     "Host",
     "HostError",
+    "HostLike",
+    "Loop",
     "MemoryStats",
     "MissingExtraError",
     "NodeStats",
@@ -30,12 +35,15 @@ __all__ = [
     "PodStats",
     "QoSClass",
     "Quantity",
+    "QuantityLike",
     "Reason",
+    "Rejection",
     "ResourceList",
     "Resources",
     "Signal",
     "Summary",
     "Threshold",
+    "Toleration",
     "ValidationError",
     "Volume",
     "parse_thresholds",
@@ -43,8 +51,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from nodekit._clock import Clock, FakeClock
-    from nodekit._cpuset import CPUSet
-    from nodekit._duration import Duration
+    from nodekit._cpuset import CPUSet, CPUSetLike
+    from nodekit._duration import Duration, DurationLike
     from nodekit._errors import (
         HostError,
         MissingExtraError,
@@ -52,7 +60,8 @@ if TYPE_CHECKING:
         ParseError,
         ValidationError,
     )
-    from nodekit._host import Host
+    from nodekit._hints import Hint
+    from nodekit._host import Host, HostLike
     from nodekit._pod import (
         Container,
         ContainerKind,
@@ -60,10 +69,11 @@ if TYPE_CHECKING:
         QoSClass,
         ResourceList,
         Resources,
+        Toleration,
         Volume,
     )
-    from nodekit._quantity import Quantity
-    from nodekit._reason import Reason
+    from nodekit._quantity import Quantity, QuantityLike
+    from nodekit._reason import Reason, Rejection
     from nodekit._stats import (
         ContainerStats,
         FilesystemStats,
@@ -73,6 +83,7 @@ if TYPE_CHECKING:
         PodStats,
         Summary,
     )
+    from nodekit._support.loop import Loop
     from nodekit._thresholds import Percentage, Signal, Threshold, parse_thresholds
 else:
     __getattr__, __dir__ = lazy_exports(
@@ -83,8 +94,10 @@ else:
         "._duration",
         "._clock",
         "._reason",
+        "._hints",
         "._host",
         "._pod",
         "._thresholds",
         "._stats",
+        "._support.loop",
     )

@@ -10,8 +10,6 @@ import attrs
 
 from nodekit._errors import ParseError, expected
 
-CPUSetLike: TypeAlias = "CPUSet | str | int | Iterable[int]"
-
 MAX_ID = 65535  # Linux supports 8192 CPUs. The bound keeps a mask at 8 KiB.
 
 # Each end is a Go integer, so it may carry a sign: "+1" and "0--0" are valid.
@@ -115,6 +113,9 @@ class CPUSet(Set[int]):
 
     def _runs(self) -> Iterator[tuple[int, int]]:
         return (run.span() for run in _RUN.finditer(bin(self.mask)[:1:-1]))
+
+
+CPUSetLike: TypeAlias = CPUSet | str | int | Iterable[int]
 
 
 def mask_of(cpus: CPUSetLike) -> int:

@@ -11,8 +11,6 @@ import attrs
 
 from nodekit._errors import ParseError, expected
 
-DurationLike: TypeAlias = "Duration | str | int | float | timedelta"
-
 MAX_LENGTH = 1000
 
 _SECOND = 10**9
@@ -30,7 +28,7 @@ _UNITS = {
 _TERM = re.compile(r"(?=.)([0-9]*)(?:\.([0-9]*))?([^0-9.]*)", re.DOTALL)
 
 
-@attrs.frozen(init=False, repr=False, order=True)
+@attrs.frozen(init=False, repr=False, order=False)
 class Duration:
     """A length of time in whole nanoseconds, from Go text, seconds or a `timedelta`.
 
@@ -56,9 +54,24 @@ class Duration:
         return self.nanos / _SECOND
 
     @property
-    def microseconds(self) -> int:
-        """The whole length in microseconds, rounded down."""
+    def total_microseconds(self) -> int:
+        """The length in microseconds, rounded down."""
         return self.nanos // 1000
+
+    def __lt__(self, other: DurationLike) -> bool:
+        return self.nanos < _to_nanos(other)
+
+    def __le__(self, other: DurationLike) -> bool:
+        return self.nanos <= _to_nanos(other)
+
+    def __gt__(self, other: DurationLike) -> bool:
+        return self.nanos > _to_nanos(other)
+
+    def __ge__(self, other: DurationLike) -> bool:
+        return self.nanos >= _to_nanos(other)
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
 
     def __bool__(self) -> bool:
         return self.nanos != 0
@@ -75,6 +88,9 @@ class Duration:
         hours, minutes = divmod(minutes, 60)
         larger = f"{hours}h{minutes}m" if hours else f"{minutes}m" if minutes else ""
         return f"{sign}{larger}{_decimal(nanos, _SECOND)}s"
+
+
+DurationLike: TypeAlias = Duration | str | int | float | timedelta
 
 
 def _decimal(nanos: int, unit: int) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TypeAlias
 
 import attrs
 
@@ -48,3 +49,11 @@ class Host:
     def is_live(self) -> bool:
         """Whether `proc` is a running kernel's, and not a copy of its files."""
         return (self.proc / "self").is_symlink() and os.path.ismount(self.proc)
+
+
+HostLike: TypeAlias = Host | str | os.PathLike[str]
+
+
+def as_host(host: HostLike) -> Host:
+    """Accept a host's root directory in place of a `Host`."""
+    return host if isinstance(host, Host) else Host(host)

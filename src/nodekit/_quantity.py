@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from decimal import Decimal
+from typing import Literal, TypeAlias
 
 import attrs
 
 from nodekit._errors import ParseError, expected
 
-if TYPE_CHECKING:
-    from decimal import Decimal
-
 QuantityFormat: TypeAlias = Literal["DecimalSI", "BinarySI", "DecimalExponent"]
-QuantityLike: TypeAlias = "Quantity | str | int | float | Decimal"
 
 MAX_LENGTH = 1000
 MAX_EXPONENT = 1000
@@ -27,7 +24,7 @@ _BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 _EXAMPLES = "a quantity such as '250m', '2', '512Mi' or '1G'"
 
 
-@attrs.frozen(init=False, repr=False, order=True)
+@attrs.frozen(init=False, repr=False, order=False)
 class Quantity:
     """An amount of a resource: an exact multiple of 10^-9, and a format for printing it.
 
@@ -37,16 +34,19 @@ class Quantity:
     Quantity('250m')
     >>> Quantity("2500u").milli_value
     3
-    >>> Quantity("1Ki") == Quantity(1024)
-    True
+    >>> Quantity("1Ki") == Quantity(1024), Quantity("1Gi") > "1G"
+    (True, True)
+
+    Arithmetic and ordering take text and numbers too. Equality does not, so that it agrees
+    with hashing.
 
     Raises:
         ParseError: With the code `format`, `suffix`, `numeric` or `too-large`.
     """
 
     nanos: int
-    format: QuantityFormat = attrs.field(eq=False, order=False)
-    _spelling: str | None = attrs.field(eq=False, order=False)
+    format: QuantityFormat = attrs.field(eq=False)
+    _spelling: str | None = attrs.field(eq=False)
 
     def __init__(self, value: QuantityLike = 0) -> None:
         if isinstance(value, Quantity):
@@ -103,11 +103,26 @@ class Quantity:
     def __repr__(self) -> str:
         return f"Quantity({str(self)!r})"
 
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+    def __lt__(self, other: QuantityLike) -> bool:
+        return self.nanos < _coerce(other).nanos
+
+    def __le__(self, other: QuantityLike) -> bool:
+        return self.nanos <= _coerce(other).nanos
+
+    def __gt__(self, other: QuantityLike) -> bool:
+        return self.nanos > _coerce(other).nanos
+
+    def __ge__(self, other: QuantityLike) -> bool:
+        return self.nanos >= _coerce(other).nanos
+
     def __bool__(self) -> bool:
         return self.nanos != 0
 
     def __add__(self, other: QuantityLike) -> Quantity:
-        term = other if isinstance(other, Quantity) else Quantity(other)
+        term = _coerce(other)
         return self.from_nanos(self.nanos + term.nanos, self.format if self.nanos else term.format)
 
     def __radd__(self, other: QuantityLike) -> Quantity:
@@ -128,6 +143,13 @@ class Quantity:
         return self.from_nanos(self.nanos * count, self.format)
 
     __rmul__ = __mul__
+
+
+QuantityLike: TypeAlias = Quantity | str | int | float | Decimal
+
+
+def _coerce(value: QuantityLike) -> Quantity:
+    return value if isinstance(value, Quantity) else Quantity(value)
 
 
 def _reduce(number: int, base: int, most_steps: int) -> tuple[int, int]:

@@ -40,6 +40,23 @@ class Reason:
         return {"code": self.code, "message": str(self), "facts": facts}
 
 
+@attrs.frozen(kw_only=True)
+class Rejection:
+    """A refusal, in the kubelet's words and in more helpful ones."""
+
+    status_reason: str
+    """What the pod's `status.reason` would be, such as `SMTAlignmentError`."""
+    message: str
+    """The kubelet's message."""
+    reason: Reason
+
+    def __str__(self) -> str:
+        return f"{self.status_reason}: {self.reason}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False) | {"reason": self.reason.to_dict()}
+
+
 def format_bytes(count: int) -> str:
     """Print a size for people, to one decimal: `512Mi`, `1.5Gi`."""
     power = min(max(abs(count).bit_length() - 1, 0) // 10, 6)

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import attrs
 
-from nodekit._errors import expected
+from nodekit._errors import ParseError, expected
 from nodekit._support import scalars
 from nodekit._support.fields import Fields, unwrap
 
@@ -122,8 +122,9 @@ def _read_node(node: Fields) -> NodeStats:
 
 
 def _read_pod(pod: Fields) -> PodStats:
-    pod.require("podRef", "the pod's name, namespace and uid")
     reference = pod.child("podRef")
+    if not reference.raw("uid") and not reference.raw("name"):
+        pod.report("podRef", ParseError("missing; expected the pod's uid or name", code="missing"))
     return PodStats(
         name=reference.get("name", scalars.text, ""),
         namespace=reference.get("namespace", scalars.text, "default"),
@@ -135,7 +136,7 @@ def _read_pod(pod: Fields) -> PodStats:
             for volume in pod.children("volume")
         ),
         ephemeral_storage=pod.optional("ephemeral-storage", _read_filesystem),
-        process_count=pod.child("process_stats").get("process_count", scalars.integer),
+        process_count=pod.child("process_stats").get("process_count", scalars.count),
     )
 
 
@@ -151,27 +152,27 @@ def _read_container(container: Fields) -> ContainerStats:
 def _read_memory(memory: Fields) -> MemoryStats:
     return MemoryStats(
         time=memory.get("time", scalars.timestamp),
-        available_bytes=memory.get("availableBytes", scalars.integer),
-        usage_bytes=memory.get("usageBytes", scalars.integer),
-        working_set_bytes=memory.get("workingSetBytes", scalars.integer),
+        available_bytes=memory.get("availableBytes", scalars.count),
+        usage_bytes=memory.get("usageBytes", scalars.count),
+        working_set_bytes=memory.get("workingSetBytes", scalars.count),
     )
 
 
 def _read_filesystem(filesystem: Fields) -> FilesystemStats:
     return FilesystemStats(
         time=filesystem.get("time", scalars.timestamp),
-        available_bytes=filesystem.get("availableBytes", scalars.integer),
-        capacity_bytes=filesystem.get("capacityBytes", scalars.integer),
-        used_bytes=filesystem.get("usedBytes", scalars.integer),
-        inodes_free=filesystem.get("inodesFree", scalars.integer),
-        inodes=filesystem.get("inodes", scalars.integer),
-        inodes_used=filesystem.get("inodesUsed", scalars.integer),
+        available_bytes=filesystem.get("availableBytes", scalars.count),
+        capacity_bytes=filesystem.get("capacityBytes", scalars.count),
+        used_bytes=filesystem.get("usedBytes", scalars.count),
+        inodes_free=filesystem.get("inodesFree", scalars.count),
+        inodes=filesystem.get("inodes", scalars.count),
+        inodes_used=filesystem.get("inodesUsed", scalars.count),
     )
 
 
 def _read_pids(rlimit: Fields) -> PidStats:
     return PidStats(
         time=rlimit.get("time", scalars.timestamp),
-        max_pids=rlimit.get("maxpid", scalars.integer),
-        used_pids=rlimit.get("curproc", scalars.integer),
+        max_pids=rlimit.get("maxpid", scalars.count),
+        used_pids=rlimit.get("curproc", scalars.count),
     )

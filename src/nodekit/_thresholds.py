@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 import attrs
@@ -59,7 +59,7 @@ class Percentage:
     fraction: float
 
     def __init__(self, text: str) -> None:
-        number = text.rstrip("%")
+        number = text.rstrip("%") if isinstance(text, str) else text
         if number == text or not _NUMBER.fullmatch(number) or abs(float(number)) > 1e38:
             raise expected("a percentage such as '7.5%'", text, code="bad-percentage")
         object.__setattr__(self, "fraction", _float32(_float32(float(number)) / 100))
@@ -174,6 +174,8 @@ def parse_thresholds(
     problems: list[ParseError] = []
 
     def read(field: str, entries: Mapping[str, T], parse: Callable[[T], U]) -> dict[Signal, U]:
+        if not isinstance(entries, Mapping):
+            raise expected("a mapping of signals to values", entries).within(field)
         values = {}
         for name, text in entries.items():
             try:
@@ -207,3 +209,13 @@ def parse_thresholds(
 def _read_floor_unless_off(value: QuantityLike) -> Quantity | Percentage | None:
     # Only these two spellings switch a threshold off: "100.0%" is met almost always.
     return None if value in ("0%", "100%") else _read_floor(value)
+
+
+def with_allocatable(thresholds: Iterable[Threshold]) -> tuple[Threshold, ...]:
+    """Add the kubelet's copies of the hard memory thresholds, which guard the kubepods cgroup."""
+    given = tuple(thresholds)
+    return given + tuple(
+        attrs.evolve(threshold, signal=Signal.ALLOCATABLE_MEMORY)
+        for threshold in given
+        if threshold.is_hard and threshold.signal is Signal.MEMORY
+    )

@@ -85,14 +85,18 @@ def test_other_versions_are_refused(version):
     [(10**8, 4096, 99_999_744), (10**8, 65536, 99_942_400), (Gi, 4096, Gi), (-1, 4096, -1)],
 )
 def test_the_kernel_rounds_memory_down_to_a_page(field, size, page_size, read_back):
-    rounded = CgroupValues(**{field: size}).rounded_by_kernel(page_size=page_size)
-    assert rounded == CgroupValues(**{field: read_back})
+    rounded = CgroupValues(**{field: size}).files(2, page_size=page_size)
+    assert rounded == CgroupValues(**{field: read_back}).files(2) != {}
 
 
 def test_the_kernel_rounds_huge_pages_down_to_their_own_size():
-    assert CgroupValues(hugepages={2 * Mi: 5 * Mi}).rounded_by_kernel().hugepages == {
-        2 * Mi: 4 * Mi
-    }
+    files = CgroupValues(hugepages={2 * Mi: 5 * Mi}).files(2, page_size=4096)
+    assert files == {"hugetlb.2MB.max": str(4 * Mi), "hugetlb.2MB.rsvd.max": str(4 * Mi)}
+
+
+def test_a_limit_below_one_page_reads_back_as_zero_and_not_as_unset():
+    """`memory: 400m`, a common slip for `400Mi`, is one byte."""
+    assert CgroupValues(memory_max=1).files(2, page_size=4096) == {"memory.max": "0"}
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_explain_for_people(cli):
     assert {
         "Allocatable cpu 4, memory 7.9Gi, 110 pods",
         "Assumed cgroup v2 (the default)",
-        "default/web Burstable container setup has no memory limit",
+        "default/web yes Burstable container setup has no memory limit",
         "default/db 39 100000 100000 1Gi",
         "setup (init) 100 100000 100000 - 999",
         "app 100 100000 100000 1Gi -997",
@@ -152,7 +152,7 @@ def test_names_stay_text(cli, tmp_path, name, shown):
     path = write(tmp_path / "odd.json", [odd, DB, {"kind": name}])
     command = ("explain", path, "--stats", "stats.json", *MACHINE)
     outcome = cli(*command)
-    assert f"default/{shown} Burstable container {shown} has no cpu limit" in rows(outcome)
+    assert f"default/{shown} yes Burstable container {shown} has no cpu limit" in rows(outcome)
     assert outcome.out.replace("\n", "").isprintable()
     assert cli(*command, "--json").json["pods"][0]["name"] == name
 
@@ -167,7 +167,7 @@ def test_names_stay_text(cli, tmp_path, name, shown):
         ("explain bad", "a: [", "not valid YAML"),
         ("explain bad", pod(limits="cpu=two"), "bad: spec.containers[0].resources.limits.cpu: "),
         ("explain bad", pod(limits="\x1b[2J=x"), "limits.\\x1b[2J: expected"),
-        ("explain bad bad --root host", pod(), "given 2 times"),
+        ("explain bad bad --root host", pod(), "given twice"),
         ("explain pods.json --config bad", {"maxPods": "x"}, "bad: maxPods: expected"),
         ("explain pods.json --config bad", [], "bad: expected a mapping"),
         ("explain pods.json --root host --stats bad", pod(), "bad: expected the kubelet's /stats"),

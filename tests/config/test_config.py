@@ -15,6 +15,10 @@ DISK_DEFAULTS = [
 ]
 
 
+def test_no_arguments_give_the_settings_of_an_empty_file():
+    assert KubeletConfig() == KubeletConfig.from_object({})
+
+
 @pytest.mark.parametrize(
     ("fields", "setting", "value"),
     [
@@ -24,8 +28,12 @@ DISK_DEFAULTS = [
         ({"cgroupRoot": "/kubelet"}, "kubepods", CgroupName("kubelet", "kubepods")),
         ({"cpuCFSQuota": False}, "cpu_quota", False),
         ({"cpuCFSQuotaPeriod": "50ms"}, "cpu_period", Duration("50ms")),
-        ({}, "scale_quota_to_period", False),
-        ({"featureGates": {"CustomCPUCFSQuotaPeriod": True}}, "scale_quota_to_period", True),
+        ({"cpuCFSQuotaPeriod": "50ms"}, "scale_quota_to_period", False),
+        (
+            {"cpuCFSQuotaPeriod": "50ms", "featureGates": {"CustomCPUCFSQuotaPeriod": True}},
+            "scale_quota_to_period",
+            True,
+        ),
         ({"featureGates": {"AllAlpha": True}}, "memory_qos", True),
         ({"qosReserved": {"memory": "50%"}}, "qos_reserved_percent", None),
         ({"memorySwap": {"swapBehavior": "LimitedSwap"}}, "limited_swap", True),
@@ -95,7 +103,7 @@ def test_dropped_default_thresholds_are_noted():
 @pytest.mark.parametrize(
     ("fields", "codes"),
     [
-        ({"fieldOfANewerKubelet": 1}, []),
+        ({"kind": "KubeletConfiguration", "fieldOfANewerKubelet": 1}, []),
         ({"evictionHard": MEMORY, "mergeDefaultEvictionSettings": True}, []),
         ({"cgroupsPerQOS": False}, ["no-qos-cgroups"]),
     ],

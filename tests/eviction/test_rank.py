@@ -132,6 +132,14 @@ def test_which_stats_belong_to_a_pod(pod_uid, stats_uid, stats_name, matched):
     assert candidate.measured.usage == (5 if matched else 0)
 
 
+def test_a_name_that_the_stats_hold_twice_is_measured_alike_in_either_order():
+    """A pod that is being replaced is listed beside its successor for a while."""
+    old, new = (pod_stats("", memory=n, podRef={"name": "web", "uid": str(n)}) for n in (1, 2))
+    manifest = pod(metadata={"uid": None})
+    (one,), (other,) = (eviction.rank([manifest], summary(*s)) for s in [(old, new), (new, old)])
+    assert one.measured == other.measured
+
+
 def batch_first(measured):
     return measured.pod.labels.get("tier") != "batch"
 

@@ -46,7 +46,8 @@ LINEAR_CGROUPFS_HOST = {
 )
 def test_assumptions(tmp_path, files, options, assumed):
     node = Node.from_host(write_files(tmp_path, small_host() | files), **options)
-    facts = node.assumptions.values()
+    *facts, config = node.assumptions.values()
+    assert config.source == ("given" if "config" in options else "default")
     assert " ".join(f"{fact.value}:{fact.source}" for fact in facts) == assumed
     in_force = [node.machine.cgroup_version, node.driver, node.weight_formula]
     assert in_force == [fact.value for fact in facts]
@@ -89,7 +90,7 @@ def test_notes(pods, stats, notes):
 
 
 def test_a_pod_given_twice_is_refused():
-    assert "'default/web' is given 2 times" in str(refusal(explain, [pod(), pod()], NODE))
+    assert "'default/web' is given twice" in str(refusal(explain, [pod(), pod()], NODE))
 
 
 def test_a_uid_cannot_lead_out_of_kubepods():

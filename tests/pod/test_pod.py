@@ -143,7 +143,7 @@ APP = "spec.containers[0]"
         (pod(requests="cpu=1e999999999"), f"{APP}.resources.requests.cpu", "got '1e999999999'"),
         (pod(requests="cpu=2", limits="cpu=1"), f"{APP}.resources.requests.cpu", "limit of 1"),
         (pod(limits="hugepages-0=1"), f"{APP}.resources.limits", "'hugepages-2Mi'"),
-        (pod(resources=resources("gpu=1")), "spec.resources", "got 'gpu'"),
+        (pod(resources=resources("a.io/gpu=1")), "spec.resources", "got 'a.io/gpu'"),
         (pod(overhead=["cpu"]), "spec.overhead", "got ['cpu']"),
         (pod(priority="high"), "spec.priority", "got 'high'"),
         (pod(priority=True), "spec.priority", "got True"),

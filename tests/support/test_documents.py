@@ -64,6 +64,7 @@ def test_what_is_read(text, decoded):
     [
         pytest.param('{"a": 1, "a": 2}', "duplicate", "'a' appears twice", id="a JSON key twice"),
         pytest.param("a: 1\nb: 2\na: 3", "duplicate", "line 3: the key 'a'", id="a YAML key twice"),
+        pytest.param("{a: 1, a: 2}", "duplicate", "'a' appears twice", id="a flow key twice"),
         pytest.param('{"a": 1,\n"b": ', "syntax", "line 2, column 5", id="JSON cut short"),
         pytest.param("a:\n\tb: 1", "syntax", "line 2: not valid YAML: indent with", id="a tab"),
         pytest.param("a: *nowhere", "syntax", "line 1", id="an unknown alias"),

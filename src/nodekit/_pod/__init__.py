@@ -1,8 +1,22 @@
 """Pods as the kubelet sees them: defaulted, summed and classified."""
 
 from nodekit._pod.container import Container, ContainerKind
-from nodekit._pod.pod import Pod, Volume
+from nodekit._pod.pod import Pod
 from nodekit._pod.qos_class import QoSClass
+from nodekit._pod.reading import active_pods, read_pods
 from nodekit._pod.resources import ResourceList, Resources
+from nodekit._pod.toleration import Toleration
+from nodekit._pod.volume import Volume
 
-__all__ = ["Container", "ContainerKind", "Pod", "QoSClass", "ResourceList", "Resources", "Volume"]
+__all__ = [
+    "Container",
+    "ContainerKind",
+    "Pod",
+    "QoSClass",
+    "ResourceList",
+    "Resources",
+    "Toleration",
+    "Volume",
+    "active_pods",
+    "read_pods",
+]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import attrs
 
+from nodekit._errors import ParseError
 from nodekit._pod.resources import (
     NOTHING,
     ResourceList,
@@ -23,6 +26,12 @@ class ContainerKind(Choice):
     SIDECAR = "sidecar"
 
 
+class _RestartPolicy(Choice):
+    ALWAYS = "Always"
+    ON_FAILURE = "OnFailure"
+    NEVER = "Never"
+
+
 @attrs.frozen
 class Container:
     """A container's name and resources. Inside a `Pod`, they have had their defaults applied."""
@@ -33,14 +42,24 @@ class Container:
     kind: ContainerKind = attrs.field(
         default=ContainerKind.APP, converter=ContainerKind, kw_only=True
     )
+    allocated: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list, kw_only=True)
+    """The requests that the kubelet has granted, from the status. A resize can lag the spec."""
 
 
-def read_container(fields: Fields, *, init: bool) -> Container:
+def read_container(
+    fields: Fields, allocated: Mapping[str, ResourceList], *, init: bool
+) -> Container:
     fields.require("name", "the container's name")
     requests, limits = read_requests_and_limits(fields.child("resources"))
+    for misplaced in ("requests", "limits"):
+        if fields.raw(misplaced) is not None:
+            error = ParseError("belongs under `resources`; indent it", code="unknown-field")
+            fields.report(misplaced, error)
     kind = ContainerKind.APP
     if init:
-        restarts = fields.get("restartPolicy", scalars.text) == "Always"
+        restarts = fields.get("restartPolicy", _RestartPolicy) is _RestartPolicy.ALWAYS
         kind = ContainerKind.SIDECAR if restarts else ContainerKind.INIT
     name = fields.get("name", scalars.text, "")
-    return Container(name, requests=requests, limits=limits, kind=kind)
+    return Container(
+        name, requests=requests, limits=limits, kind=kind, allocated=allocated.get(name, NOTHING)
+    )

@@ -1,4 +1,4 @@
-"""The pod value, and reading one from whatever a user holds."""
+"""The pod value."""
 
 from __future__ import annotations
 
@@ -6,42 +6,26 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from nodekit._errors import ParseError, expected, quote
+from nodekit._errors import expected
 from nodekit._pod import totals
-from nodekit._pod.container import Container, ContainerKind, read_container
+from nodekit._pod.container import Container, ContainerKind
 from nodekit._pod.defaulting import apply_defaults, round_up_to_milli
 from nodekit._pod.qos_class import QoSClass, classify
 from nodekit._pod.resources import (
-    HUGEPAGES,
     NOTHING,
     ResourceList,
     Resources,
     as_resource_list,
-    read_requests_and_limits,
-    read_resource_list,
 )
-from nodekit._quantity import Quantity
+from nodekit._pod.toleration import Toleration
+from nodekit._pod.volume import Volume
 from nodekit._reason import Reason
-from nodekit._support import scalars
-from nodekit._support.fields import Fields, unwrap
 from nodekit._support.frozen import FrozenDict
 
 CRITICAL_PRIORITY = 2_000_000_000
+FINISHED = ("Succeeded", "Failed")
 
-_LOCAL_SOURCES = ("emptyDir", "hostPath", "configMap", "gitRepo")
-
-
-@attrs.frozen
-class Volume:
-    """A volume that may use the node's own disk or memory. Others are not kept."""
-
-    name: str
-    source: str = attrs.field(default="emptyDir", kw_only=True)
-    """`emptyDir`, `hostPath`, `configMap` or `gitRepo`."""
-    medium: str = attrs.field(default="", kw_only=True)
-    size_limit: Quantity | None = attrs.field(
-        default=None, converter=attrs.converters.optional(scalars.amount), kw_only=True
-    )
+_MIRROR = "kubernetes.io/config.mirror"
 
 
 def _containers(items: Iterable[Container]) -> tuple[Container, ...]:
@@ -49,6 +33,10 @@ def _containers(items: Iterable[Container]) -> tuple[Container, ...]:
 
 
 def _volumes(items: Iterable[Volume]) -> tuple[Volume, ...]:
+    return tuple(items)
+
+
+def _tolerations(items: Iterable[Toleration]) -> tuple[Toleration, ...]:
     return tuple(items)
 
 
@@ -83,16 +71,20 @@ class Pod:
     """The pod-level `spec.resources`."""
     overhead: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list)
     volumes: tuple[Volume, ...] = attrs.field(default=(), converter=_volumes)
+    tolerations: tuple[Toleration, ...] = attrs.field(default=(), converter=_tolerations)
     priority: int | None = None
     priority_class_name: str | None = None
     node_name: str | None = None
 
     phase: str | None = None
     status_message: str | None = None
-    status_qos_class: QoSClass | None = None
+    status_qos_class: QoSClass | None = attrs.field(
+        default=None, converter=attrs.converters.optional(QoSClass)
+    )
 
     uid: str = attrs.field(init=False, repr=False, eq=False, alias="_uid")
-    """The declared UID, or else one derived from the namespace and name."""
+    """The UID that the node uses: the declared one, a mirror pod's static pod's, or else one
+    derived from the namespace and name."""
     all_containers: tuple[Container, ...] = attrs.field(init=False, repr=False, eq=False)
     """Init containers and sidecars, then app containers: the order in which they start."""
     container_requests: ResourceList = attrs.field(init=False, repr=False, eq=False)
@@ -113,7 +105,9 @@ class Pod:
         limits = totals.peak(containers, lambda container: container.limits)
         qos_class, qos_reason = classify(containers, resources, self.status_qos_class)
         settled = {
-            "uid": self.declared_uid or _derive_uid(self.full_name),
+            "uid": _static_uid(self.annotations)
+            or self.declared_uid
+            or _derive_uid(self.full_name),
             "all_containers": tuple(containers),
             "containers": tuple(containers[len(self.init_containers) :]),
             "init_containers": tuple(containers[: len(self.init_containers)]),
@@ -138,7 +132,11 @@ class Pod:
         Raises:
             ParseError: With every problem found, each under its field path.
         """
-        return source if isinstance(source, Pod) else _read_pod(source)
+        if isinstance(source, Pod):
+            return source
+        from nodekit._pod.reading import read_pod  # It builds this class, so it imports this file.
+
+        return read_pod(source)
 
     @property
     def full_name(self) -> str:
@@ -160,17 +158,18 @@ class Pod:
         """Whether the kubelet never evicts it: a static or mirror pod, or of system priority."""
         return (
             self.is_static
-            or "kubernetes.io/config.mirror" in self.annotations
+            or _MIRROR in self.annotations
             or (self.priority or 0) >= CRITICAL_PRIORITY
         )
 
     @property
     def is_finished(self) -> bool:
         """Whether it has ended for good, and so holds no resources."""
-        return self.phase in ("Succeeded", "Failed")
+        return self.phase in FINISHED
 
-    def container(self, name: str) -> Container:
+    def container(self, name: str | Container) -> Container:
         """Return the container, init container or sidecar of this name."""
+        name = name.name if isinstance(name, Container) else name
         for container in self.all_containers:
             if container.name == name:
                 return container
@@ -187,78 +186,14 @@ def _as_init(container: Container) -> Container:
     return container
 
 
+def _static_uid(annotations: Mapping[str, str]) -> str | None:
+    """The API server gives a static pod's mirror a UID of its own, which the node never uses."""
+    mirrored = annotations.get(_MIRROR)
+    return mirrored if mirrored == annotations.get("kubernetes.io/config.hash") else None
+
+
 def _derive_uid(full_name: str) -> str:
     import hashlib  # Slow to load, and pods from a cluster never need it.
 
     digits = hashlib.sha256(full_name.encode(errors="replace")).hexdigest()
     return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:32]}"
-
-
-def _read_pod(source: object) -> Pod:
-    pod = Fields(unwrap(source))
-    if (kind := pod.raw("kind")) not in (None, "", "Pod"):
-        raise expected("'Pod'", kind, code="not-a-pod").within("kind")
-    if pod.raw("spec") is None:
-        raise expected("a pod, which has `spec.containers`", source, code="not-a-pod")
-    metadata, spec, status = pod.child("metadata"), pod.child("spec"), pod.child("status")
-    spec.require("containers", "a list of at least one container")
-    init_containers, containers = _read_containers(spec)
-    name = metadata.get("name", scalars.text) or metadata.get("generateName", scalars.text)
-    result = Pod(
-        name=name or "unnamed",
-        namespace=metadata.get("namespace", scalars.text) or "default",
-        uid=metadata.get("uid", scalars.text) or None,
-        labels=metadata.mapping("labels", scalars.scalar_text),
-        annotations=metadata.mapping("annotations", scalars.scalar_text),
-        containers=containers,
-        init_containers=init_containers,
-        resources=spec.optional("resources", _read_pod_level),
-        overhead=read_resource_list(spec, "overhead"),
-        volumes=filter(None, map(_read_volume, spec.children("volumes"))),
-        priority=spec.get("priority", scalars.integer),
-        priority_class_name=spec.get("priorityClassName", scalars.text),
-        node_name=spec.get("nodeName", scalars.text),
-        phase=status.get("phase", scalars.text),
-        status_message=status.get("message", scalars.text),
-        status_qos_class=status.get("qosClass", lambda text: QoSClass(text) if text else None),
-    )
-    pod.finish()
-    return result
-
-
-def _read_containers(spec: Fields) -> tuple[list[Container], list[Container]]:
-    names = set()
-
-    def read(fields: Fields, *, init: bool) -> Container:
-        container = read_container(fields, init=init)
-        if container.name and container.name in names:
-            message = f"{quote(container.name)} is taken; give each container its own name"
-            fields.report("name", ParseError(message, code="duplicate"))
-        names.add(container.name)
-        return container
-
-    return (
-        [read(fields, init=True) for fields in spec.children("initContainers")],
-        [read(fields, init=False) for fields in spec.children("containers")],
-    )
-
-
-def _read_pod_level(resources: Fields) -> Resources:
-    requests, limits = read_requests_and_limits(resources)
-    for name in {**requests, **limits}:
-        if name not in ("cpu", "memory") and not name.startswith(HUGEPAGES):
-            resources.report("", expected("only cpu, memory and hugepages-*", name))
-    return Resources(requests=requests, limits=limits)
-
-
-def _read_volume(volume: Fields) -> Volume | None:
-    source = next((name for name in _LOCAL_SOURCES if volume.raw(name) is not None), None)
-    if source is None:
-        return None
-    empty_dir = volume.child("emptyDir")
-    return Volume(
-        volume.get("name", scalars.text, ""),
-        source=source,
-        medium=empty_dir.get("medium", scalars.text, ""),
-        size_limit=empty_dir.get("sizeLimit", scalars.amount),
-    )

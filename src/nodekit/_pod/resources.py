@@ -15,16 +15,26 @@ from nodekit._support.frozen import FrozenDict
 HUGEPAGES = "hugepages-"
 ZERO = Quantity(0)
 
+_STANDARD = ("cpu", "memory", "ephemeral-storage")
+
 
 class ResourceList(FrozenDict[str, Quantity]):
     """A read-only map of resource name to `Quantity`. A named 0 differs from no entry.
 
-    >>> requests = ResourceList(cpu=Quantity(0.5), memory=Quantity("1Ki"))
+    >>> requests = ResourceList(cpu=0.5, memory="1Ki")
     >>> requests.milli_cpu, requests.memory_bytes, requests.amount("example.com/gpu")
     (500, 1024, Quantity('0'))
     """
 
     __slots__ = ()
+
+    def __init__(
+        self, amounts: Mapping[str, QuantityLike] = FrozenDict(), /, **more: QuantityLike
+    ) -> None:
+        super().__init__(amounts, **more)  # type: ignore[arg-type]
+        for name, amount in self.items():
+            if type(amount) is not Quantity:
+                dict.__setitem__(self, name, scalars.amount(amount))
 
     def amount(self, name: str) -> Quantity:
         """Return one entry, or 0 if there is none."""
@@ -47,10 +57,10 @@ class ResourceList(FrozenDict[str, Quantity]):
             if name.startswith(HUGEPAGES)
         }
 
-    def __add__(self, other: Mapping[str, Quantity]) -> ResourceList:
-        total = dict(self)
+    def __add__(self, other: Mapping[str, QuantityLike]) -> ResourceList:
+        total: dict[str, QuantityLike] = dict(self)
         for name, amount in other.items():
-            total[name] = total[name] + amount if name in total else amount
+            total[name] = self[name] + amount if name in self else amount
         return ResourceList(total)
 
     def to_dict(self) -> dict[str, str]:
@@ -61,10 +71,7 @@ NOTHING = ResourceList()
 
 
 def as_resource_list(amounts: Mapping[str, QuantityLike]) -> ResourceList:
-    """Accept text and numbers as well as quantities."""
-    if isinstance(amounts, ResourceList):
-        return amounts
-    return ResourceList({name: scalars.amount(value) for name, value in amounts.items()})
+    return amounts if isinstance(amounts, ResourceList) else ResourceList(amounts)
 
 
 @attrs.frozen(kw_only=True)
@@ -77,16 +84,20 @@ class Resources:
 
 def read_resource_list(fields: Fields, name: str) -> ResourceList:
     amounts = fields.mapping(name, scalars.amount)
-    for resource in amounts:
-        if resource.startswith(HUGEPAGES):
-            try:
+    for resource in sorted(amounts.keys() - _STANDARD):
+        try:
+            if resource.startswith(HUGEPAGES):
                 _page_size(resource)
-            except ParseError as error:
-                fields.report(name, error)
+            elif "/" not in resource:
+                what = f"{', '.join(_STANDARD)}, hugepages-SIZE, or a name with a domain and '/'"
+                raise expected(what, resource, code="unknown-resource")
+        except ParseError as error:
+            fields.report(name, error)
     return ResourceList(amounts) if amounts else NOTHING
 
 
 def read_requests_and_limits(fields: Fields) -> tuple[ResourceList, ResourceList]:
+    fields.allow_only("requests", "limits", "claims")
     requests, limits = read_resource_list(fields, "requests"), read_resource_list(fields, "limits")
     for name, limit in limits.items():
         request = requests.get(name, ZERO)

@@ -22,6 +22,12 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_SLIPS = (
+    (r"^```", "a Markdown fence is not part of the data; remove it"),
+    (r"^[ \t]*//", "neither JSON nor YAML has // comments; remove it"),
+    (r"(?:^|: |- )[ \t]*\{\{[-. ]", "this is a template; render it first, as `helm template` does"),
+    (r"(?:^[ \t]*|:)\u00a0", "a no-break space (U+00A0) stands where a plain space should"),
+)
 _SPACE = re.compile(r"\s*")
 
 
@@ -48,6 +54,22 @@ def read_document(path: PathLike) -> Any:
 def decode_documents(data: bytes | str) -> list[Any]:
     """Decode JSON, several JSON values in a row, or YAML."""
     text = data.removeprefix("\ufeff") if isinstance(data, str) else _decode_text(data)
+    try:
+        return _decode(text)
+    except ParseError as error:
+        raise (_likely_cause(text) or error) if error.code == "syntax" else error from None
+
+
+def _likely_cause(text: str) -> ParseError | None:
+    """Name the slips for which a parser blames the wrong line, or says nothing of use."""
+    for pattern, cause in _SLIPS:
+        if match := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, match.start()) + 1
+            return ParseError(cause, code="syntax", where=[f"line {line}"])
+    return None
+
+
+def _decode(text: str) -> list[Any]:
     if not text.lstrip().startswith(("{", "[")):
         return _decode_yaml(text)
     try:
@@ -57,14 +79,16 @@ def decode_documents(data: bytes | str) -> list[Any]:
         not_json = ParseError(f"not valid JSON: {error.msg}", code="syntax", where=where)
     try:
         return _decode_yaml(text)  # YAML in flow style starts the same way.
-    except (ParseError, ImportError):
+    except ImportError:
         raise not_json from None
+    except ParseError as error:
+        raise (not_json if error.code == "syntax" else error) from None
 
 
 def _read(path: PathLike) -> bytes:
     try:
         if path == STDIN:
-            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+            data = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
         else:
             with open(path, "rb") as file:
                 data = file.read(MAX_BYTES + 1)

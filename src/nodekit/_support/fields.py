@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
@@ -12,7 +13,7 @@ from nodekit._errors import ParseError, expected, raise_problems
 T = TypeVar("T")
 D = TypeVar("D")
 
-_NOT_OBJECTS = (str, bytes, int, float, list, tuple, set)
+_NOT_OBJECTS = (str, bytes, int, float, list, tuple, set, os.PathLike)
 
 
 class Fields:
@@ -62,6 +63,12 @@ class Fields:
         value = self.raw(name)
         if self._source is not None and (value is None or value in ("", [], ())):
             self.report(name, ParseError(f"missing; expected {what}", code="missing"))
+
+    def allow_only(self, *names: str) -> None:
+        """Record a problem for any other key. Only a mapping can have one."""
+        for key in self._source if self._is_mapping else ():
+            if key not in names:
+                self.report("", expected(f"only {', '.join(names)}", key, code="unknown-field"))
 
     def child(self, name: str) -> Fields:
         """Return a nested object, which is empty if it is absent."""

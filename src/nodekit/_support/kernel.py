@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 from nodekit._errors import HostError, ParseError
 
 T = TypeVar("T")
-PathLike: TypeAlias = "str | os.PathLike[str]"
+PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_BYTES = 16 << 20
 

@@ -44,6 +44,12 @@ def integer(value: object) -> int:
     raise expected("a whole number that fits 64 bits", value)
 
 
+def count(value: object) -> int:
+    if (whole := integer(value)) < 0:
+        raise expected("0 or more", value, code="out-of-range")
+    return whole
+
+
 def number(value: Any) -> float:
     try:
         if not isinstance(value, bool) and math.isfinite(float(value)):

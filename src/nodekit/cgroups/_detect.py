@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nodekit._host import Host
+from nodekit._host import Host, HostLike, as_host
 from nodekit._support import kernel, scalars
 from nodekit.cgroups._cpu import MAX_SHARES, MIN_SHARES, WeightFormula, shares_to_weight
 from nodekit.cgroups._names import KUBEPODS, CgroupName, Driver
@@ -16,16 +16,17 @@ from nodekit.cgroups._names import KUBEPODS, CgroupName, Driver
 _V1_MOUNTS = ("memory", "cpu", "cpu,cpuacct", "cpuacct,cpu", "pids")
 
 
-def detect_version(host: Host) -> int | None:
+def detect_version(host: HostLike = "/") -> int | None:
     """Return 1 or 2. A hybrid layout is 1, since its controllers are."""
-    names = kernel.list_directory(host.cgroup)
+    names = kernel.list_directory(as_host(host).cgroup)
     if "cgroup.controllers" in names:
         return 2
     return 1 if any(mount in names for mount in _V1_MOUNTS) else None
 
 
-def detect_driver(host: Host, *, kubepods: CgroupName = KUBEPODS) -> Driver | None:
+def detect_driver(host: HostLike = "/", *, kubepods: CgroupName = KUBEPODS) -> Driver | None:
     """Return the driver whose `kubepods` tree exists. Of two, it is the one with more pods."""
+    host = as_host(host)
     pods = {
         driver: sum(1 for _ in _pod_directories(host.cgroup / mount, kubepods, driver))
         for driver in Driver
@@ -37,7 +38,9 @@ def detect_driver(host: Host, *, kubepods: CgroupName = KUBEPODS) -> Driver | No
     return max(pods, key=pods.__getitem__, default=None)
 
 
-def detect_weight_formula(host: Host, *, kubepods: CgroupName = KUBEPODS) -> WeightFormula | None:
+def detect_weight_formula(
+    host: HostLike = "/", *, kubepods: CgroupName = KUBEPODS
+) -> WeightFormula | None:
     """Return the formula that the runtime used for the containers of a v2 host.
 
     A pod's shares are usually the sum of its containers', and its own weight is always linear.
@@ -45,7 +48,7 @@ def detect_weight_formula(host: Host, *, kubepods: CgroupName = KUBEPODS) -> Wei
     """
     votes: Counter[WeightFormula] = Counter()
     for driver in Driver:
-        for pod in _pod_directories(host.cgroup, kubepods, driver):
+        for pod in _pod_directories(as_host(host).cgroup, kubepods, driver):
             # CRI-O's monitor has a cgroup beside each container, with a weight of its own.
             children = (pod / name for name in kernel.subdirectories(pod) if "conmon" not in name)
             weights = list(filter(None, map(_read_weight, children)))

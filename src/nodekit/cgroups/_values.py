@@ -9,10 +9,18 @@ import attrs
 
 from nodekit._cpuset import CPUSet
 from nodekit._errors import expected
+from nodekit._quantity import Quantity, QuantityLike
 from nodekit._support.frozen import FrozenDict
 from nodekit.cgroups._cpu import DEFAULT_PERIOD_US, NO_QUOTA, WeightFormula, shares_to_weight
 
-_PAGE_COUNTERS = ("memory_max", "memory_high", "memory_min", "memory_low", "swap_max")
+_COUNTED_IN_PAGES = {
+    f"memory.{name}"
+    for name in ("max", "high", "min", "low", "swap.max", "limit_in_bytes", "memsw.limit_in_bytes")
+}
+
+
+def _size(size: QuantityLike | None) -> int | None:
+    return size if size is None or type(size) is int else Quantity(size).value
 
 
 def _by_page_size(limits: Mapping[int, int]) -> Mapping[int, int]:
@@ -34,13 +42,13 @@ class CgroupValues:
     cpu_quota_us: int | None = None
     """CPU time in each period. 0 and -1 both mean no limit."""
     cpu_period_us: int | None = None
-    cpus: CPUSet | None = None
-    memory_max: int | None = None
+    cpus: CPUSet | None = attrs.field(default=None, converter=attrs.converters.optional(CPUSet))
+    memory_max: int | None = attrs.field(default=None, converter=_size)
     """The memory limit in bytes. 0 leaves it alone, as it does for the kubelet."""
-    memory_high: int | None = None
-    memory_min: int | None = None
-    memory_low: int | None = None
-    swap_max: int | None = None
+    memory_high: int | None = attrs.field(default=None, converter=_size)
+    memory_min: int | None = attrs.field(default=None, converter=_size)
+    memory_low: int | None = attrs.field(default=None, converter=_size)
+    swap_max: int | None = attrs.field(default=None, converter=_size)
     """Bytes of swap, on top of `memory_max`."""
     oom_group: bool | None = None
     """Whether the OOM killer takes all of the cgroup's processes together."""
@@ -54,6 +62,7 @@ class CgroupValues:
         *,
         weight_formula: WeightFormula | str = WeightFormula.LINEAR,
         hugepage_sizes: Iterable[int] | None = None,
+        page_size: int | None = None,
     ) -> dict[str, str]:
         """Return each kernel file that these values set, with the text to write to it.
 
@@ -62,27 +71,24 @@ class CgroupValues:
             weight_formula: How shares become `cpu.weight` on v2.
             hugepage_sizes: The machine's page sizes in bytes. Each gets its limit, or 0.
                 By default, only the sizes in `hugepages` are set.
+            page_size: If given, return the text that reads back instead: the kernel counts
+                memory in whole pages.
         """
         if version not in (1, 2):
             raise expected("cgroup version 1 or 2", version)
         files = self._v1_files() if version == 1 else self._v2_files(weight_formula)
+        for name, size in files.items() if page_size else ():
+            if name in _COUNTED_IN_PAGES and isinstance(size, int) and size > 0:
+                files[name] = size - size % (page_size or 1)
         files["cpuset.cpus"] = self.cpus
         files["pids.max"] = _limit(self.pids_max, unlimited="max")
         ending = "limit_in_bytes" if version == 1 else "max"
         for size in sorted(self.hugepages if hugepage_sizes is None else hugepage_sizes):
+            limit = self.hugepages.get(size, 0)
+            limit -= limit % size if page_size else 0
             for counter in (ending, f"rsvd.{ending}"):
-                files[f"hugetlb.{hugepage_label(size)}.{counter}"] = self.hugepages.get(size, 0)
+                files[f"hugetlb.{hugepage_label(size)}.{counter}"] = limit
         return {name: str(value) for name, value in files.items() if value is not None}
-
-    def rounded_by_kernel(self, *, page_size: int = 4096) -> CgroupValues:
-        """Return the values as they read back: the kernel counts memory in whole pages."""
-        sizes: dict[str, Any] = {
-            name: size - size % page_size
-            for name in _PAGE_COUNTERS
-            if (size := getattr(self, name) or 0) > 0
-        }
-        hugepages = {size: limit - limit % size for size, limit in self.hugepages.items()}
-        return attrs.evolve(self, hugepages=hugepages, **sizes)
 
     def rounded_by_systemd(self) -> CgroupValues:
         """Return the values as the systemd driver sets them: a quota in whole percent of a CPU."""

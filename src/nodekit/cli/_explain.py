@@ -6,7 +6,7 @@ import argparse
 
 import attrs
 
-from nodekit import config, manifests
+from nodekit import manifests
 from nodekit._errors import ParseError
 from nodekit._host import Host
 from nodekit._stats import Summary
@@ -14,6 +14,8 @@ from nodekit._support import documents, scalars
 from nodekit.cgroups import Driver, WeightFormula
 from nodekit.cli._options import AddParser, add_common_options, argument
 from nodekit.cli._output import print_json, require_tables
+from nodekit.cpumanager import CheckpointError, CheckpointFile, State
+from nodekit.eviction import Condition
 from nodekit.node import Node, explain
 
 
@@ -27,6 +29,18 @@ def register(add_parser: AddParser) -> None:
     option("--config", metavar="FILE", help="a KubeletConfiguration, or the output of /configz")
     option(
         "--stats", metavar="SUMMARY", help="the output of /stats/summary, for the eviction order"
+    )
+    option(
+        "--checkpoint",
+        metavar="FILE",
+        help="start from the CPU assignments in a node's /var/lib/kubelet/cpu_manager_state",
+    )
+    option(
+        "--condition",
+        action="append",
+        default=[],
+        choices=list(map(str, Condition)),
+        help="pressure that the node reports as the pods arrive; repeatable",
     )
     add_common_options(parser)
 
@@ -48,7 +62,14 @@ def register(add_parser: AddParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     found = manifests.load(*args.pods)
-    result = explain(found.pods, _node(args), stats=_load_stats(args.stats) if args.stats else None)
+    stats = None if args.stats is None else _load_stats(args.stats)
+    node = _node(args)
+    state = None if args.checkpoint is None else _load_checkpoint(args.checkpoint)
+    try:
+        result = explain(found, node, stats=stats, cpu_state=state, conditions=args.condition)
+    except CheckpointError as error:
+        advice = f"{error.message}. Are --config and --root those of the same node?"
+        raise CheckpointError(advice, code=error.code, where=[args.checkpoint]) from None
     result = attrs.evolve(result, notes=(*found.notes, *result.notes))
     if args.json:
         print_json(result.to_dict())
@@ -62,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _node(args: argparse.Namespace) -> Node:
     options = {
-        "config": args.config and config.load(args.config),
+        "config": args.config,
         "memory_bytes": args.memory,
         "cgroup_version": args.cgroup_version,
         "driver": args.driver,
@@ -70,9 +91,17 @@ def _node(args: argparse.Namespace) -> Node:
     }
     if not args.machine:
         return Node.from_host(Host(args.root), **options)
-    if not args.memory:
+    if args.memory is None:
         raise ParseError("--machine needs --memory too, such as --memory 64Gi", code="missing")
     return Node.synthetic(args.machine, **options)
+
+
+def _load_checkpoint(path: str) -> State:
+    state = CheckpointFile(path).load()
+    if state is None:
+        message = "not found; expected a kubelet's cpu_manager_state"
+        raise ParseError(message, code="unreadable", where=[path])
+    return state
 
 
 def _load_stats(path: str) -> Summary:

@@ -28,6 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes stdout once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
+    except OSError as error:
+        print(f"nodekit: {printable(str(error))}", file=sys.stderr)
+        return BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED
     return status

@@ -3,21 +3,44 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 
 import attrs
 
 from nodekit._errors import ParseError, expected
 from nodekit._reason import Reason
 from nodekit._support import documents, scalars
+from nodekit._support.choice import Choice
 from nodekit._support.fields import Fields, unwrap
-from nodekit._thresholds import Threshold
+from nodekit._thresholds import Threshold, with_allocatable
 from nodekit.cgroups._names import Driver
+from nodekit.config._cpumanager import read_cpu_settings
 from nodekit.config._eviction import dropped_defaults, read_thresholds
 from nodekit.config._qos import read_qos_settings
+from nodekit.cpumanager._settings import Settings as CPUSettings
+from nodekit.cpumanager._topology import Topology
 from nodekit.featuregates import FeatureGates
 from nodekit.qos._settings import Settings as QoSSettings
 
 _KIND = "KubeletConfiguration"
+# Any of these tells a fragment without a `kind` from a file of another sort.
+_FIELDS_READ = """
+    cgroupDriver cgroupRoot cgroupsPerQOS cpuCFSQuota cpuCFSQuotaPeriod cpuManagerPolicy
+    cpuManagerPolicyOptions enforceNodeAllocatable evictionHard evictionMinimumReclaim evictionSoft
+    evictionSoftGracePeriod featureGates kubeReserved localStorageCapacityIsolation maxPods
+    memorySwap memoryThrottlingFactor mergeDefaultEvictionSettings podPidsLimit podsPerCore
+    qosReserved reservedSystemCPUs singleProcessOOMKill systemReserved topologyManagerPolicy
+    topologyManagerPolicyOptions topologyManagerScope
+""".split()  # noqa: SIM905
+
+
+class _Enforced(Choice):
+    NONE = "none"
+    PODS = "pods"
+    SYSTEM = "system-reserved"
+    SYSTEM_CPU = "system-reserved-compressible"
+    KUBE = "kube-reserved"
+    KUBE_CPU = "kube-reserved-compressible"
 
 
 @attrs.frozen(kw_only=True)
@@ -33,19 +56,22 @@ class KubeletConfig:
     cgroup_driver: Driver | None = None
     """`None` if the file does not say."""
     qos: QoSSettings = attrs.field(factory=QoSSettings)
+    cpu_manager: CPUSettings = attrs.field(factory=CPUSettings)
     notes: tuple[Reason, ...] = ()
     """Things that are legal, but may not be what the author meant."""
 
     @property
     def thresholds(self) -> tuple[Threshold, ...]:
         """The eviction thresholds, with the kubelet's defaults applied."""
-        return self.qos.thresholds
+        configured = self.qos.thresholds
+        return with_allocatable(configured) if self.qos.enforce_allocatable else configured
 
     @classmethod
-    def from_object(cls, source: object) -> KubeletConfig:
+    def from_object(cls, source: object, *, topology: Topology | None = None) -> KubeletConfig:
         """Read a decoded KubeletConfiguration, or the answer of the kubelet's `/configz`.
 
-        Fields that nodekit does not use are ignored.
+        Fields that nodekit does not use are ignored. With a `topology`, the settings are also
+        checked against that machine.
 
         Raises:
             ParseError: With every problem found, each under its field path.
@@ -59,22 +85,26 @@ class KubeletConfig:
         defaulted = fields.raw("kubeletconfig") is not None
         if defaulted:
             fields = fields.child("kubeletconfig")
+        elif kind is None and source and all(fields.raw(name) is None for name in _FIELDS_READ):
+            raise expected(f"a {_KIND}, with that `kind`", source, code="not-a-config")
 
         gates = _read_gates(fields)
-        enforced = fields.sequence("enforceNodeAllocatable", scalars.text)
+        enforced = fields.sequence("enforceNodeAllocatable", _Enforced)
         on_pods = not defaulted if enforced is None else "pods" in enforced
-        thresholds = read_thresholds(fields, defaulted=defaulted, enforce_allocatable=on_pods)
+        thresholds = read_thresholds(fields, defaulted=defaulted)
+        qos = read_qos_settings(fields, gates, thresholds, enforce_allocatable=on_pods)
         config = cls(
             feature_gates=gates,
             cgroup_driver=fields.get("cgroupDriver", lambda name: Driver(name) if name else None),
-            qos=read_qos_settings(fields, gates, thresholds, enforce_allocatable=on_pods),
-            notes=(*dropped_defaults(fields), *_unmodelled(fields)),
+            qos=qos,
+            cpu_manager=read_cpu_settings(fields, gates, qos.reserved, topology),
+            notes=(*dropped_defaults(fields), *_surprises(fields, gates, qos), *gates.warnings),
         )
         fields.finish()
         return config
 
 
-def load(path: str | os.PathLike[str]) -> KubeletConfig:
+def load(path: str | os.PathLike[str], *, topology: Topology | None = None) -> KubeletConfig:
     """Read a YAML or JSON file that holds a KubeletConfiguration or `/configz` output.
 
     Documents of other kinds beside it, as in a kubeadm file, are passed over.
@@ -85,7 +115,7 @@ def load(path: str | os.PathLike[str]) -> KubeletConfig:
     try:
         if len(found) != 1:
             raise expected(f"one document of kind {_KIND}", len(found), code="not-a-config")
-        return KubeletConfig.from_object(found[0])
+        return KubeletConfig.from_object(found[0], topology=topology)
     except ParseError as error:
         raise error.within(documents.display_name(path)) from None
 
@@ -99,8 +129,16 @@ def _read_gates(fields: Fields) -> FeatureGates:
         return gates
 
 
-def _unmodelled(fields: Fields) -> list[Reason]:
-    if fields.get("cgroupsPerQOS", scalars.boolean, True):
-        return []
-    sentence = "cgroupsPerQOS is false, so the kubelet makes none of the pod or QoS cgroups shown"
-    return [Reason("no-qos-cgroups", sentence)]
+def _surprises(fields: Fields, gates: FeatureGates, qos: QoSSettings) -> Iterator[Reason]:
+    if not fields.get("cgroupsPerQOS", scalars.boolean, True):
+        sentence = "cgroupsPerQOS is false, so the kubelet makes no pod or QoS cgroups"
+        yield Reason("no-qos-cgroups", sentence)
+    if not qos.scale_quota_to_period:
+        sentence = (
+            "cpuCFSQuotaPeriod is {period} without the gate CustomCPUCFSQuotaPeriod: a kubelet "
+            "refuses to start so, and the quotas here assume a period of 100ms"
+        )
+        yield Reason("period-needs-gate", sentence, period=qos.cpu_period)
+    if not gates["PodLevelResources"]:
+        sentence = "the gate PodLevelResources is off, but nodekit still honours spec.resources"
+        yield Reason("gate-not-modelled", sentence)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import attrs
-
 from nodekit._errors import ParseError
 from nodekit._reason import Reason
 from nodekit._support import scalars
 from nodekit._support.fields import Fields
-from nodekit._thresholds import DEFAULT_HARD, Signal, Threshold, parse_thresholds
+from nodekit._thresholds import DEFAULT_HARD, Threshold, parse_thresholds
 
 
-def read_thresholds(
-    fields: Fields, *, defaulted: bool, enforce_allocatable: bool
-) -> tuple[Threshold, ...]:
+def read_thresholds(fields: Fields, *, defaulted: bool) -> tuple[Threshold, ...]:
     hard = fields.mapping("evictionHard", scalars.scalar_text)
     if not defaulted and _keeps_defaults(fields):
         hard = {**DEFAULT_HARD, **hard}
     try:
-        thresholds = parse_thresholds(
+        return parse_thresholds(
             hard=hard,
             soft=fields.mapping("evictionSoft", scalars.scalar_text),
             grace_periods=fields.mapping("evictionSoftGracePeriod", scalars.scalar_text),
@@ -27,12 +23,6 @@ def read_thresholds(
     except ParseError as error:
         fields.report("", error)
         return ()
-    # The kubepods cgroup has a limit of its own, so it gets the same floor as the node.
-    return thresholds + tuple(
-        attrs.evolve(threshold, signal=Signal.ALLOCATABLE_MEMORY)
-        for threshold in thresholds
-        if enforce_allocatable and threshold.is_hard and threshold.signal is Signal.MEMORY
-    )
 
 
 def dropped_defaults(fields: Fields) -> list[Reason]:

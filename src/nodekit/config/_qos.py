@@ -6,16 +6,14 @@ import re
 from collections.abc import Sequence
 
 from nodekit._cpuset import CPUSet
-from nodekit._duration import Duration
 from nodekit._errors import ParseError, expected
 from nodekit._pod import ResourceList
 from nodekit._quantity import Quantity
 from nodekit._support import scalars
 from nodekit._support.fields import Fields
 from nodekit._thresholds import Threshold
-from nodekit.cgroups._names import CgroupName
 from nodekit.featuregates import FeatureGates
-from nodekit.qos._settings import DEFAULTS, Settings
+from nodekit.qos._settings import DEFAULTS, Settings, as_period, as_root
 
 _RESERVABLE = ("cpu", "memory", "ephemeral-storage", "pid")
 
@@ -28,11 +26,16 @@ def read_qos_settings(
     enforce_allocatable: bool,
 ) -> Settings:
     qos_reserved = _read_qos_reserved(fields)
+    period = fields.get(
+        "cpuCFSQuotaPeriod", lambda text: as_period(scalars.duration(text)), DEFAULTS.cpu_period
+    )
     return Settings(
-        cgroup_root=fields.get("cgroupRoot", _cgroup_root, DEFAULTS.cgroup_root),
+        cgroup_root=fields.get(
+            "cgroupRoot", lambda root: as_root(scalars.text(root)), DEFAULTS.cgroup_root
+        ),
         cpu_quota=fields.get("cpuCFSQuota", scalars.boolean, DEFAULTS.cpu_quota),
-        cpu_period=fields.get("cpuCFSQuotaPeriod", _period, DEFAULTS.cpu_period),
-        scale_quota_to_period=gates["CustomCPUCFSQuotaPeriod"],
+        cpu_period=period,
+        scale_quota_to_period=gates["CustomCPUCFSQuotaPeriod"] or period == DEFAULTS.cpu_period,
         pod_pids_limit=fields.get("podPidsLimit", scalars.integer),
         memory_qos=gates["MemoryQoS"],
         memory_throttling_factor=fields.get(
@@ -41,16 +44,16 @@ def read_qos_settings(
         limited_swap=fields.child("memorySwap").get("swapBehavior", _is_limited_swap, False),
         single_process_oom_kill=fields.get("singleProcessOOMKill", scalars.boolean, False),
         qos_reserved_percent=qos_reserved if gates["QOSReserved"] else None,
-        reserved=read_reserved(fields),
+        reserved=_read_reserved(fields),
         enforce_allocatable=enforce_allocatable,
         thresholds=thresholds,
-        max_pods=fields.get("maxPods", _count) or DEFAULTS.max_pods,
-        pods_per_core=fields.get("podsPerCore", _count, 0),
+        max_pods=fields.get("maxPods", scalars.count) or DEFAULTS.max_pods,
+        pods_per_core=fields.get("podsPerCore", scalars.count, 0),
         local_storage_isolation=fields.get("localStorageCapacityIsolation", scalars.boolean, True),
     )
 
 
-def read_reserved(fields: Fields) -> ResourceList:
+def _read_reserved(fields: Fields) -> ResourceList:
     """Sum both reservations. A list of reserved CPUs replaces their `cpu`."""
     total = ResourceList()
     for field in ("kubeReserved", "systemReserved"):
@@ -87,27 +90,10 @@ def _whole_percent(value: object) -> int:
     return int(match[1])
 
 
-def _cgroup_root(value: object) -> CgroupName:
-    return Settings(cgroup_root=scalars.text(value)).cgroup_root
-
-
-def _period(value: object) -> Duration:
-    period = scalars.duration(value)
-    if not Duration("1ms") <= period <= Duration("1s"):
-        raise expected("a period from 1ms to 1s", value)
-    return period
-
-
 def _factor(value: object) -> float:
     if not 0 < (factor := scalars.number(value)) <= 1:
         raise expected("a factor above 0 and up to 1", value)
     return factor
-
-
-def _count(value: object) -> int:
-    if (count := scalars.integer(value)) < 0:
-        raise expected("0 or more", value)
-    return count
 
 
 def _is_limited_swap(value: object) -> bool:

@@ -1,5 +1,6 @@
 """Which pods the kubelet evicts first when a node runs short, and why."""
 
+from nodekit.eviction._admission import Condition, rejection_under_pressure
 from nodekit.eviction._order import (
     SortKey,
     default_order,
@@ -14,6 +15,7 @@ from nodekit.eviction._usage import Layout, PodUsage
 
 __all__ = [
     "Candidate",
+    "Condition",
     "Layout",
     "PodUsage",
     "SortKey",
@@ -24,4 +26,5 @@ __all__ = [
     "no_stats",
     "over_request",
     "rank",
+    "rejection_under_pressure",
 ]

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from nodekit._pod import Pod
+from nodekit._pod import Pod, active_pods
 from nodekit._reason import Reason
 from nodekit._stats import Summary
 from nodekit._thresholds import Signal
@@ -56,7 +56,7 @@ class Candidate:
         name = TIE if key is None else getattr(key, "__name__", type(key).__name__)
         because = _BECAUSE[name][is_last] if name in _BECAUSE else "by {key}"
         template = f"{'after' if is_last else 'before'} {{other}}: {because}"
-        return Reason(name, template, other=other.pod.name, key=name)
+        return Reason(name, template, other=_name_beside(other.pod, self.pod), key=name)
 
     @property
     def reason(self) -> Reason:
@@ -66,11 +66,11 @@ class Candidate:
         spared = ", critical (spared)" if own.pod.is_critical else ""
         return Reason(
             rule.code,
-            f"{figures}, priority {{priority}}{spared}; {{rule}}",
+            f"{figures}, priority {{priority}}{spared}; {{placement}}",
             usage=own.usage if own.stats else None,
             request=own.request.value,
             priority=own.pod.priority or 0,
-            rule=str(rule),
+            placement=str(rule),
         )
 
     def __str__(self) -> str:
@@ -85,7 +85,7 @@ class Candidate:
             "namespace": self.pod.namespace,
             "name": self.pod.name,
             "reason": str(reason),
-            **reason.facts,
+            **{name: reason.facts[name] for name in ("usage", "request", "priority")},
             "rule": reason.code,
             "critical": self.pod.is_critical,
         }
@@ -109,7 +109,7 @@ _BECAUSE = {
 
 
 def rank(
-    pods: Iterable[object],
+    pods: object,
     summary: object,
     *,
     signal: Signal | str = Signal.MEMORY,
@@ -121,7 +121,8 @@ def rank(
     Critical pods are ranked like any other, as the kubelet does before it skips them.
 
     Args:
-        pods: The active pods, as anything that `Pod.from_object` reads.
+        pods: A PodList, or an iterable of anything that `Pod.from_object` reads. Finished pods
+            are left out.
         summary: Their usage, as anything that `Summary.from_object` reads.
         signal: What the node is short of.
         layout: Which usage counts against which file system, for disk signals.
@@ -129,12 +130,16 @@ def rank(
     """
     signal = Signal(signal)
     keys = tuple(_order.default_order(signal) if order is None else order)
-    ranked = measure(pods, Summary.from_object(summary), signal, Layout(layout))
+    ranked = measure(active_pods(pods), Summary.from_object(summary), signal, Layout(layout))
     # Stable sorts, least significant first, are quicker than one sort on tuples.
     for key in (_identity, *reversed(keys)):
         ranked.sort(key=key)
     ranking = (tuple(ranked), keys)
     return [Candidate(ranking, index) for index in range(len(ranked))]
+
+
+def _name_beside(other: Pod, pod: Pod) -> str:
+    return other.full_name if other.name == pod.name else other.name
 
 
 def _identity(measured: PodUsage) -> str:

@@ -39,7 +39,7 @@ class PodUsage(NamedTuple):
 
 
 def measure(
-    pods: Iterable[object], summary: Summary, signal: Signal, layout: Layout
+    pods: Iterable[Pod], summary: Summary, signal: Signal, layout: Layout
 ) -> list[PodUsage]:
     """Pair each pod with its stats: by UID, or by name if either side has no UID."""
     resource = signal.resource
@@ -48,17 +48,21 @@ def measure(
     by_uid = {stats.uid: stats for stats in summary.pods}
     by_name = None
     measured = []
-    for source in pods:
-        pod = source if type(source) is Pod else Pod.from_object(source)
+    for pod in pods:
         stats = by_uid.get(pod.uid)
         if stats is None:
-            by_name = by_name or {(stats.namespace, stats.name): stats for stats in summary.pods}
+            by_name = by_name or _by_name(summary)
             stats = by_name.get((pod.namespace, pod.name))
             if stats and stats.uid and pod.declared_uid:
                 stats = None  # Another pod that had the same name.
         usage = usage_of(pod, stats) if stats else 0
         measured.append(PodUsage(pod, stats, resource, usage, _request(pod, requested)))
     return measured
+
+
+def _by_name(summary: Summary) -> dict[tuple[str, str], PodStats]:
+    # A pod is listed beside its successor for a while. Their order must not pick one.
+    return {(s.namespace, s.name): s for s in sorted(summary.pods, key=lambda s: s.uid)}
 
 
 def _request(pod: Pod, resource: str) -> Quantity:

@@ -26,6 +26,9 @@ class Manifests:
     pods: tuple[Pod, ...]
     notes: tuple[Reason, ...] = ()
 
+    def __iter__(self) -> Iterator[Pod]:
+        return iter(self.pods)
+
 
 class _Found(NamedTuple):
     where: tuple[str, ...]
@@ -64,6 +67,8 @@ def loads(text: str | bytes) -> Manifests:
 
 
 def _files(path: str | os.PathLike[str]) -> Sequence[str | os.PathLike[str]]:
+    if not isinstance(path, str | os.PathLike):
+        raise expected("a path; pass several as separate arguments", path)
     if path == documents.STDIN or not os.path.isdir(path):
         return [path]
     try:
@@ -105,13 +110,20 @@ def _is_list(content: dict[Any, Any]) -> bool:
     return "items" in content if kind is None else str(kind).endswith("List")
 
 
+def _named(pod: Pod, content: Any, position: int) -> Pod:
+    """Complete a `generateName`, so that two such pods stay two."""
+    has_name = (content.get("metadata") or {}).get("name")
+    return pod if has_name else attrs.evolve(pod, name=f"{pod.name.rstrip('-')}-{position}")
+
+
 def _collect(found: Iterable[_Found], problems: list[ParseError], where: list[str]) -> Manifests:
-    pods, priorities = [], PriorityClasses()
+    pods: list[Pod] = []
+    priorities = PriorityClasses()
     others: Counter[str] = Counter()
     for place, kind, content in found:
         try:
             if str(kind).lower() == "pod":  # So that `kind: pod` is an error, not another kind.
-                pods.append(Pod.from_object(content))
+                pods.append(_named(Pod.from_object(content), content, len(pods) + 1))
             elif kind == "PriorityClass":
                 priorities.add(content)
             else:
@@ -127,7 +139,15 @@ def _collect(found: Iterable[_Found], problems: list[ParseError], where: list[st
         raise ParseError(
             f"expected a Pod, PodList or List; found {got}", code="no-pods", where=where
         )
-    notes = priorities.unknown(pods)
+    notes = [*priorities.unknown(pods), *_fractional_bytes(pods)]
     if skipped:
         notes.append(Reason("other-kinds", "not pods, so left out: {kinds}", kinds=skipped))
     return Manifests(pods=tuple(map(priorities.resolve, pods)), notes=tuple(notes))
+
+
+def _fractional_bytes(pods: Iterable[Pod]) -> Iterator[Reason]:
+    sentence = "{pod} asks for {amount} of memory, where m means thousandths of a byte and not Mi"
+    for pod in pods:
+        amounts = (r.amount("memory") for c in pod.all_containers for r in (c.limits, c.requests))
+        if tiny := next((q for q in amounts if q and str(q).endswith("m") and q < "1Mi"), None):
+            yield Reason("millibytes", sentence, pod=pod.full_name, amount=tiny)

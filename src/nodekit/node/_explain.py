@@ -2,109 +2,166 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
 from nodekit import eviction, qos
+from nodekit._cpuset import CPUSet
 from nodekit._errors import ParseError, quote, raise_problems
-from nodekit._pod import Container, Pod
+from nodekit._pod import Container, Pod, read_pods
 from nodekit._reason import Reason
 from nodekit._stats import Summary
 from nodekit.cgroups import Driver
+from nodekit.cpumanager import State
+from nodekit.node._admission import Admitter, Verdict
 from nodekit.node._explanation import CgroupFiles, ContainerOutcome, Explanation, PodOutcome
 from nodekit.node._node import Node
 
 
-def explain(pods: Iterable[object], node: Node, *, stats: object = None) -> Explanation:
-    """Work out what a node would do with these pods. Nothing is read or written.
+def explain(
+    pods: object,
+    node: Node,
+    *,
+    stats: object = None,
+    cpu_state: State | None = None,
+    conditions: Iterable[eviction.Condition | str] = (),
+) -> Explanation:
+    """Work out what a node would do with these pods, in this order. Nothing is read or written.
 
     Args:
-        pods: Anything that `Pod.from_object` reads. Finished pods are listed, and hold nothing.
+        pods: A PodList, or an iterable of anything that `Pod.from_object` reads. Finished pods
+            are listed, and hold nothing.
         node: The machine and its kubelet.
         stats: The pods' usage, as anything that `Summary.from_object` reads. With it, the
             result has an eviction order.
+        cpu_state: The CPU assignments to start from, such as a node's checkpoint. By default
+            the node is empty.
+        conditions: The pressure that the node reports while the pods arrive.
     """
-    given = [Pod.from_object(pod) for pod in pods]
+    given = read_pods(pods)
     _refuse_repeats(given)
     summary = None if stats is None else Summary.from_object(stats)
+    node = _with_disk_size(node, summary)
     settings = node.config.qos
-    running = [pod for pod in given if not pod.is_finished]
-    levels = qos.level_cgroups(running, node.machine, settings=settings)
+    allocatable = qos.node_allocatable(node.machine, settings=settings)
+
+    admitter = Admitter(node, allocatable.allocatable, state=cpu_state, conditions=conditions)
+    verdicts = admitter.admit_all(given)
+    state = admitter.cpu_manager.state
+    # One that was refused before and fits now must not pass for finished.
+    running = [_unfinished(verdict.pod) for verdict in verdicts if verdict.runs]
+    levels = attrs.asdict(
+        qos.level_cgroups(running, node.machine, settings=settings), recurse=False
+    )
     ranking = None if summary is None else tuple(eviction.rank(running, summary))
     return Explanation(
         node=node,
-        allocatable=qos.node_allocatable(node.machine, settings=settings),
-        levels={
-            name: _on_node(level, node)
-            for name, level in attrs.asdict(levels, recurse=False).items()
-        },
-        pods=tuple(_pod_outcome(pod, node) for pod in given),
+        allocatable=allocatable,
+        levels={name: _on_node(level, node) for name, level in levels.items()},
+        pods=tuple(_pod_outcome(verdict, node, state.shared) for verdict in verdicts),
+        cpu_state=state,
+        reserved_cpus=admitter.cpu_manager.reserved,
         ranking=ranking,
-        notes=(*node.config.notes, *_notes(given, ranking or ())),
+        notes=(*node.config.notes, *_notes(given, admitter, ranking or ())),
     )
 
 
 def _refuse_repeats(pods: Sequence[Pod]) -> None:
-    counts = Counter(pod.uid for pod in pods)
-    repeated = {pod.uid: pod for pod in pods if counts[pod.uid] > 1}
-    message = "pod {} is given {} times; give each pod once, with its own name and UID"
-    raise_problems(
-        [
-            ParseError(message.format(quote(pod.full_name), counts[uid]), code="duplicate")
-            for uid, pod in repeated.items()
-        ]
+    first_with: dict[str, Pod] = {}
+    problems = []
+    for pod in pods:
+        if earlier := first_with.get(pod.uid):
+            fault = "is given twice"
+            if earlier.full_name != pod.full_name:
+                fault = f"has the UID of {quote(earlier.full_name)}, {quote(pod.uid)}"
+            message = f"pod {quote(pod.full_name)} {fault}; give each its own name and UID"
+            problems.append(ParseError(message, code="duplicate"))
+        first_with.setdefault(pod.uid, pod)
+    raise_problems(problems)
+
+
+def _with_disk_size(node: Node, summary: Summary | None) -> Node:
+    """The kubelet's own figure beats ours, and a recording has no other."""
+    size = summary and summary.node.node_fs and summary.node.node_fs.capacity_bytes
+    if not size:
+        return node
+    return attrs.evolve(node, machine=attrs.evolve(node.machine, storage_bytes=size))
+
+
+def _unfinished(pod: Pod) -> Pod:
+    return attrs.evolve(pod, phase=None) if pod.is_finished else pod
+
+
+def _pod_outcome(verdict: Verdict, node: Node, shared: CPUSet) -> PodOutcome:
+    pod, cgroup = verdict.pod, None
+    if verdict.runs:
+        pinned = any(placement.cpus for placement in verdict.placements.values())
+        wanted = qos.pod_cgroup(pod, settings=node.config.qos, exclusive_cpus=pinned)
+        try:
+            cgroup = _on_node(wanted, node)
+        except ParseError as error:
+            raise error.within(f"pod {pod.full_name}", "metadata.uid") from None
+    return PodOutcome(
+        pod=pod,
+        finished=verdict.finished,
+        rejection=verdict.rejection,
+        preempts=tuple(verdict.preempts),
+        preempted_by=verdict.preempted_by,
+        cgroup=cgroup,
+        containers=tuple(_container_outcome(verdict, c, node, shared) for c in pod.all_containers),
     )
 
 
-def _pod_outcome(pod: Pod, node: Node) -> PodOutcome:
-    runs = not pod.is_finished
-    try:
-        cgroup = _on_node(qos.pod_cgroup(pod, settings=node.config.qos), node) if runs else None
-    except ParseError as error:
-        raise error.within(f"pod {pod.full_name}", "metadata.uid") from None
-    containers = (
-        ContainerOutcome(
-            container=container,
-            oom_score=qos.oom_score_adj(
-                pod, container.name, memory_capacity=node.machine.memory_bytes
-            ),
-            files=_container_files(pod, container, node) if runs else {},
-        )
-        for container in pod.all_containers
+def _container_outcome(
+    verdict: Verdict, container: Container, node: Node, shared: CPUSet
+) -> ContainerOutcome:
+    pod, machine = verdict.pod, node.machine
+    score = qos.oom_score_adj(pod, container, memory_capacity=machine.memory_bytes)
+    if not verdict.runs:
+        return ContainerOutcome(container=container, oom_score=score, placement=None, files={})
+    placement = verdict.placements[container.name]
+    values = qos.container_values(
+        pod, container, machine, settings=node.config.qos, exclusive_cpus=bool(placement.cpus)
     )
-    return PodOutcome(pod=pod, cgroup=cgroup, containers=tuple(containers))
+    files = attrs.evolve(values, cpus=placement.cpus or shared or None).files(
+        machine.cgroup_version,
+        weight_formula=node.weight_formula,
+        page_size=machine.page_size,
+        hugepage_sizes=(),  # containerd, as shipped, ignores them. The pod's limits still hold.
+    )
+    return ContainerOutcome(container=container, oom_score=score, placement=placement, files=files)
 
 
 def _on_node(cgroup: qos.Cgroup, node: Node) -> CgroupFiles:
     machine = node.machine
-    values = cgroup.values.rounded_by_kernel(page_size=machine.page_size)
-    if node.driver is Driver.SYSTEMD:
-        values = values.rounded_by_systemd()
-    return CgroupFiles(
-        path=cgroup.name.path(node.driver),
-        files=values.files(machine.cgroup_version, hugepage_sizes=machine.hugepages),
-        reasons=cgroup.reasons,
+    values = cgroup.values.rounded_by_systemd() if node.driver is Driver.SYSTEMD else cgroup.values
+    files = values.files(
+        machine.cgroup_version, hugepage_sizes=machine.hugepages, page_size=machine.page_size
     )
+    return CgroupFiles(path=cgroup.name.path(node.driver), files=files, reasons=cgroup.reasons)
 
 
-def _container_files(pod: Pod, container: Container, node: Node) -> dict[str, str]:
-    machine = node.machine
-    values = qos.container_values(pod, container.name, machine, settings=node.config.qos)
-    # containerd, as shipped, ignores the huge page limits that it is sent. The pod's still hold.
-    return values.rounded_by_kernel(page_size=machine.page_size).files(
-        machine.cgroup_version, weight_formula=node.weight_formula, hugepage_sizes=()
-    )
-
-
-def _notes(pods: Sequence[Pod], ranking: Sequence[eviction.Candidate]) -> Iterator[Reason]:
+def _notes(
+    pods: Sequence[Pod], admitter: Admitter, ranking: Sequence[eviction.Candidate]
+) -> Iterator[Reason]:
     if count := sum(1 for pod in pods if not pod.declared_uid):
         sentence = "pods without a UID ({count}) have one made from their name in cgroup paths"
         yield Reason("derived-uids", sentence, count=count)
     if len(names := sorted({pod.node_name for pod in pods if pod.node_name})) > 1:
         sentence = "the pods are bound to {count} nodes, but are all explained on this one"
         yield Reason("several-nodes", sentence, count=len(names), nodes=names)
+    if admitter.unchecked:
+        sentence = (
+            "the node's capacity of {resources} is unknown, so those requests are not checked"
+        )
+        yield Reason("unchecked-resources", sentence, resources=sorted(admitter.unchecked))
+    if count := len(admitter.cpu_manager.state.assignments.keys() - {pod.uid for pod in pods}):
+        sentence = (
+            "pods that only the checkpoint names ({count}) count with their exclusive CPUs alone; "
+            "list the node's pods too, to count all their requests"
+        )
+        yield Reason("unlisted-pods", sentence, count=count)
     if count := sum(1 for candidate in ranking if not candidate.measured.stats):
         sentence = "pods that the stats do not cover ({count}) rank first, as with the kubelet"
         yield Reason("missing-stats", sentence, count=count)

@@ -9,7 +9,8 @@ import attrs
 
 from nodekit._cpuset import CPUSet
 from nodekit._pod import Container, Pod
-from nodekit._reason import Reason
+from nodekit._reason import Reason, Rejection
+from nodekit.cpumanager import Placement, State
 from nodekit.eviction import Candidate
 from nodekit.node._node import Node
 from nodekit.qos import Allocatable, OOMScore
@@ -37,13 +38,19 @@ class ContainerOutcome:
     oom_score: OOMScore
     files: Mapping[str, str]
     """As in `CgroupFiles`. The runtime chooses the path. Empty if its pod does not run."""
-    exclusive_cpus: CPUSet | None = None
+    placement: Placement | None
+    """Its exclusive CPUs, or why it has none. `None` if its pod does not run."""
+
+    @property
+    def exclusive_cpus(self) -> CPUSet | None:
+        return self.placement.cpus if self.placement else None
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "name": self.container.name,
             "kind": str(self.container.kind),
             "exclusive_cpus": str(self.exclusive_cpus) if self.exclusive_cpus else None,
+            "placement": self.placement and self.placement.to_dict(),
             "oom_score_adj": self.oom_score.value,
             "oom_reason": self.oom_score.reason.to_dict(),
             "files": dict(self.files),
@@ -55,18 +62,32 @@ class PodOutcome:
     """What one pod would get."""
 
     pod: Pod
+    finished: bool
+    """Whether it had already ended, and so was not judged."""
+    rejection: Rejection | None
+    preempts: tuple[Pod, ...]
+    """The pods that are killed to make room for this critical one."""
+    preempted_by: Pod | None
     cgroup: CgroupFiles | None
     """`None` if the pod does not run."""
     containers: tuple[ContainerOutcome, ...]
+
+    @property
+    def admitted(self) -> bool:
+        return self.rejection is None
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "namespace": self.pod.namespace,
             "name": self.pod.name,
             "uid": self.pod.uid,
-            "admitted": True,
-            "reason": None,
-            "finished": self.pod.is_finished,
+            "admitted": self.admitted,
+            "reason": self.rejection and self.rejection.status_reason,
+            "message": self.rejection and self.rejection.message,
+            "rejection": self.rejection and self.rejection.reason.to_dict(),
+            "finished": self.finished,
+            "preempts": [victim.full_name for victim in self.preempts],
+            "preempted_by": self.preempted_by and self.preempted_by.full_name,
             "qos_class": str(self.pod.qos_class),
             "qos_reason": self.pod.qos_reason.to_dict(),
             "cgroup": self.cgroup and self.cgroup.to_dict(),
@@ -83,6 +104,9 @@ class Explanation:
     levels: Mapping[str, CgroupFiles]
     """`kubepods`, `burstable` and `besteffort`."""
     pods: tuple[PodOutcome, ...]
+    cpu_state: State
+    """The CPU manager's state once all the pods have arrived."""
+    reserved_cpus: CPUSet
     ranking: tuple[Candidate, ...] | None
     """The eviction order under memory pressure, or `None` if usage is unknown."""
     notes: tuple[Reason, ...]
@@ -93,6 +117,7 @@ class Explanation:
             "node": self.allocatable.to_dict(),
             "levels": {name: level.to_dict() for name, level in self.levels.items()},
             "pods": [pod.to_dict() for pod in self.pods],
+            "cpu_manager": self.cpu_state.to_dict() | {"reserved": str(self.reserved_cpus)},
             "notes": [note.to_dict() for note in self.notes],
         }
         if self.ranking is None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, TypeVar
 
 import attrs
 
-from nodekit._host import Host
+from nodekit._host import HostLike
 from nodekit._quantity import QuantityLike
 from nodekit.cgroups import (
     Driver,
@@ -15,7 +16,7 @@ from nodekit.cgroups import (
     detect_version,
     detect_weight_formula,
 )
-from nodekit.config import KubeletConfig
+from nodekit.config import KubeletConfig, load
 from nodekit.cpumanager import Topology, discover_topology
 from nodekit.qos import Machine, read_machine
 
@@ -34,6 +35,9 @@ class Assumption:
         return {"value": self.value, "source": self.source}
 
 
+_NO_CONFIG = Assumption("empty", "default")
+
+
 @attrs.frozen(kw_only=True)
 class Node:
     """A machine and its kubelet. Build one with `from_host` or `synthetic`."""
@@ -45,12 +49,12 @@ class Node:
     weight_formula: WeightFormula
     """The runtime's, for containers. The kubelet's own is always linear."""
     assumptions: dict[str, Assumption] = attrs.field(factory=dict, eq=False)
-    """How `cgroup_version`, `driver` and `weight_formula` were settled."""
+    """How `cgroup_version`, `driver`, `weight_formula` and `config` were settled."""
 
     @classmethod
     def from_host(
         cls,
-        host: Host | None = None,
+        host: HostLike = "/",
         *,
         config: object = None,
         memory_bytes: QuantityLike | None = None,
@@ -60,19 +64,22 @@ class Node:
     ) -> Node:
         """Read a host, by default this one. Each option overrides what the host shows.
 
-        `config` is anything that `KubeletConfig.from_object` reads; by default, an empty file.
+        `config` is a path, or anything that `KubeletConfig.from_object` reads. By default it is
+        an empty file.
         """
-        host, settings = host or Host(), KubeletConfig.from_object(config or {})
-        topology, kubepods = discover_topology(host), settings.qos.kubepods
+        topology = discover_topology(host)
+        settings = _read_config(config, topology)
+        kubepods = settings.qos.kubepods
         return cls._assemble(
             topology,
             read_machine(host, cpus=topology.num_cpus, memory_bytes=memory_bytes),
             settings,
+            configured=config is not None,
             versions={"given": cgroup_version, "host": detect_version(host)},
-            drivers={"given": driver, "host": detect_driver(host, kubepods=kubepods)},
+            drivers={"given": driver, "host": driver or detect_driver(host, kubepods=kubepods)},
             formulas={
                 "given": weight_formula,
-                "host": detect_weight_formula(host, kubepods=kubepods),
+                "host": weight_formula or detect_weight_formula(host, kubepods=kubepods),
             },
         )
 
@@ -91,7 +98,8 @@ class Node:
         return cls._assemble(
             topology,
             Machine(cpus=topology.num_cpus, memory_bytes=memory_bytes),
-            KubeletConfig.from_object(config or {}),
+            _read_config(config, topology),
+            configured=config is not None,
             versions={"given": cgroup_version},
             drivers={"given": driver},
             formulas={"given": weight_formula},
@@ -104,6 +112,7 @@ class Node:
         machine: Machine,
         config: KubeletConfig,
         *,
+        configured: bool,
         versions: dict[str, int | None],
         drivers: dict[str, str | None],
         formulas: dict[str, str | None],
@@ -121,8 +130,15 @@ class Node:
                 "cgroup_version": Assumption(version, version_source),
                 "driver": Assumption(str(driver), driver_source),
                 "weight_formula": Assumption(str(formula), formula_source),
+                "config": Assumption("custom", "given") if configured else _NO_CONFIG,
             },
         )
+
+
+def _read_config(config: object, topology: Topology) -> KubeletConfig:
+    if isinstance(config, str | os.PathLike):
+        return load(config, topology=topology)
+    return KubeletConfig.from_object({} if config is None else config, topology=topology)
 
 
 def _first(by_source: dict[str, T | None], default: T) -> tuple[T, str]:

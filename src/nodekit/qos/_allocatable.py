@@ -27,6 +27,11 @@ class Allocatable:
     allocatable: ResourceList
     """Capacity less the two above. Memory also loses what is set aside as huge pages."""
 
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{name} {q} of {self.capacity[name]}" for name, q in self.allocatable.items()
+        )
+
     def to_dict(self) -> dict[str, Any]:
         return {name: part.to_dict() for name, part in attrs.asdict(self, recurse=False).items()}
 
@@ -43,9 +48,12 @@ def node_allocatable(machine: Machine, *, settings: Settings = DEFAULTS) -> Allo
     """
     capacity = _capacity(machine, settings)
     margin = ResourceList(
-        (resource, threshold.amount(capacity[resource].value))
-        for threshold in settings.thresholds
-        if threshold.is_hard and (resource := _HELD_BACK_FOR.get(threshold.signal, "")) in capacity
+        {
+            resource: threshold.amount(capacity[resource].value)
+            for threshold in settings.thresholds
+            if threshold.is_hard
+            and (resource := _HELD_BACK_FOR.get(threshold.signal, "")) in capacity
+        }
     )
     withheld = settings.reserved + margin
     left = {name: total - withheld.amount(name) for name, total in capacity.items()}
@@ -53,7 +61,7 @@ def node_allocatable(machine: Machine, *, settings: Settings = DEFAULTS) -> Allo
         [
             ParseError(
                 f"reservations and hard eviction thresholds take {withheld[name]} of {name}, "
-                f"but the machine has {capacity[name]}; lower them",
+                f"but the machine has {capacity[name]}; lower them, or check the units",
                 code="reservation-exceeds-capacity",
             )
             for name, amount in left.items()

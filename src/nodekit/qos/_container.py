@@ -14,7 +14,7 @@ from nodekit.qos._settings import DEFAULTS, Settings
 
 def container_values(
     pod: object,
-    container: str,
+    container: str | Container,
     machine: Machine,
     *,
     settings: Settings = DEFAULTS,
@@ -24,7 +24,7 @@ def container_values(
 
     Args:
         pod: Anything that `Pod.from_object` reads.
-        container: The name of one of its containers, init containers or sidecars.
+        container: One of its containers, init containers or sidecars, or the name of one.
         machine: The node's capacity.
         settings: The kubelet's settings.
         exclusive_cpus: Whether this container has CPUs of its own, which lifts its quota.
@@ -40,7 +40,7 @@ def container_values(
     return CgroupValues(
         cpu_shares=milli_cpu_to_shares(weighed_by.milli_cpu),
         cpu_quota_us=quota if settings.cpu_quota else None,
-        cpu_period_us=settings.cpu_period.microseconds if settings.cpu_quota else None,
+        cpu_period_us=settings.cpu_period.total_microseconds if settings.cpu_quota else None,
         memory_max=limits.memory_bytes or None,
         memory_min=(spec.requests.memory_bytes or None) if memory_qos else None,
         memory_high=_memory_high(spec, machine, settings) if memory_qos else None,

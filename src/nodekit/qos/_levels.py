@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 import attrs
 
-from nodekit._pod import Pod, QoSClass
+from nodekit._pod import QoSClass, active_pods
 from nodekit._pod.resources import NOTHING
 from nodekit._reason import Reason
 from nodekit.cgroups._cpu import milli_cpu_to_shares
@@ -48,13 +47,13 @@ def kubepods_values(machine: Machine, *, settings: Settings = DEFAULTS) -> Cgrou
     )
 
 
-def level_cgroups(
-    pods: Iterable[object], machine: Machine, *, settings: Settings = DEFAULTS
-) -> Levels:
-    """Return the three levels as the kubelet keeps them while these pods are active."""
+def level_cgroups(pods: object, machine: Machine, *, settings: Settings = DEFAULTS) -> Levels:
+    """Return the three levels as the kubelet keeps them while it has these pods. Finished ones
+    do not count.
+    """
     cpu: Counter[QoSClass] = Counter()
     memory: Counter[QoSClass] = Counter()
-    for pod in map(Pod.from_object, pods):
+    for pod in active_pods(pods):
         cpu[pod.qos_class] += pod.requests.milli_cpu
         memory[pod.qos_class] += pod.requests.memory_bytes
     guaranteed, burstable = memory[QoSClass.GUARANTEED], memory[QoSClass.BURSTABLE]

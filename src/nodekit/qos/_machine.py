@@ -10,7 +10,7 @@ import attrs
 
 from nodekit._cpuset import CPUSet
 from nodekit._errors import HostError, expected
-from nodekit._host import Host
+from nodekit._host import Host, HostLike, as_host
 from nodekit._quantity import QuantityLike
 from nodekit._support import kernel, scalars
 from nodekit._support.frozen import FrozenDict
@@ -34,7 +34,7 @@ class Machine:
     {2097152: 512}
     """
 
-    cpus: int = attrs.field(validator=between(1))
+    cpus: int = attrs.field(converter=scalars.integer, validator=between(1))
     memory_bytes: int = attrs.field(converter=_bytes, validator=between(1))
     swap_bytes: int = attrs.field(default=0, converter=_bytes)
     storage_bytes: int | None = attrs.field(
@@ -47,13 +47,13 @@ class Machine:
     )
     """Each supported page size, in bytes, to the number of pages set aside."""
     page_size: int = attrs.field(default=4096, validator=between(1))
-    cgroup_version: int = attrs.field(default=2, validator=between(1, 2))
+    cgroup_version: int = attrs.field(default=2, converter=scalars.integer, validator=between(1, 2))
     swap_accounting: bool = True
     """Whether the memory controller counts swap."""
 
 
 def read_machine(
-    host: Host | None = None, *, cpus: int | None = None, memory_bytes: QuantityLike | None = None
+    host: HostLike = "/", *, cpus: int | None = None, memory_bytes: QuantityLike | None = None
 ) -> Machine:
     """Read a host's capacity. `cpus` and `memory_bytes` stand in for what it says.
 
@@ -62,7 +62,7 @@ def read_machine(
     Raises:
         HostError: If the count of CPUs or the memory size is neither given nor readable.
     """
-    host = host or Host()
+    host = as_host(host)
     meminfo, online = host.proc / "meminfo", host.sys / "devices/system/cpu/online"
     sizes = kernel.read(meminfo, _parse_meminfo) or {}
     cpus = cpus or len(kernel.read(online, CPUSet) or ())

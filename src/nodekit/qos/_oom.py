@@ -30,7 +30,9 @@ class OOMScore:
         return {"value": self.value, "reason": self.reason.to_dict()}
 
 
-def oom_score_adj(pod: object, container: str, *, memory_capacity: QuantityLike) -> OOMScore:
+def oom_score_adj(
+    pod: object, container: str | Container, *, memory_capacity: QuantityLike
+) -> OOMScore:
     """Return the score that the kubelet gives a container on a node with this much memory.
 
     >>> app = {"name": "app", "resources": {"requests": {"memory": "2Gi"}}}

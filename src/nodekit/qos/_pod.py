@@ -23,6 +23,10 @@ class Cgroup:
     reasons: tuple[Reason, ...] = ()
     """Why a limit is absent, or is not simply the sum of the containers'."""
 
+    def __str__(self) -> str:
+        values = " ".join(f"{name}={value}" for name, value in self.values.to_dict().items())
+        return "; ".join([f"{'/'.join(self.name.parts)}: {values}", *map(str, self.reasons)])
+
     def to_dict(self) -> dict[str, Any]:
         reasons = [reason.to_dict() for reason in self.reasons]
         return {"name": list(self.name.parts), "values": self.values.to_dict(), "reasons": reasons}
@@ -51,7 +55,7 @@ def pod_cgroup(
     if not no_cpu_limit:
         lifted = _QUOTA_OFF if not settings.cpu_quota else _EXCLUSIVE if exclusive_cpus else None
         quota = NO_QUOTA if lifted else settings.quota_us(pod.limits.milli_cpu)
-        period = settings.cpu_period.microseconds
+        period = settings.cpu_period.total_microseconds
     requested_cpu = 0 if pod.qos_class is QoSClass.BEST_EFFORT else pod.requests.milli_cpu
     values = CgroupValues(
         cpu_shares=milli_cpu_to_shares(requested_cpu),

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 import attrs
 
-from nodekit._duration import Duration
+from nodekit._duration import Duration, DurationLike
+from nodekit._errors import expected
 from nodekit._pod.resources import NOTHING, ResourceList, as_resource_list
+from nodekit._support import scalars
 from nodekit._support.validators import between
 from nodekit._thresholds import Threshold, parse_thresholds
 from nodekit.cgroups._cpu import DEFAULT_PERIOD_US, milli_cpu_to_quota
@@ -18,7 +20,13 @@ def _thresholds(items: Iterable[Threshold]) -> tuple[Threshold, ...]:
     return tuple(items)
 
 
-def _name(root: CgroupName | str) -> CgroupName:
+def as_period(value: DurationLike) -> Duration:
+    if not Duration("1ms") <= (period := Duration(value)) <= "1s":
+        raise expected("a period from 1ms to 1s", value, code="out-of-range")
+    return period
+
+
+def as_root(root: CgroupName | str) -> CgroupName:
     if isinstance(root, str):
         root = CgroupName(*filter(None, root.split("/")))
     root.path(Driver.CGROUPFS)  # Refuses a name that no path can hold.
@@ -29,34 +37,34 @@ def _name(root: CgroupName | str) -> CgroupName:
 class Settings:
     """Plain settings, with the kubelet's defaults. `nodekit.config` builds them from a file."""
 
-    cgroup_root: CgroupName = attrs.field(default=CgroupName(), converter=_name)
+    cgroup_root: CgroupName = attrs.field(default=CgroupName(), converter=as_root)
     """The parent of `kubepods`."""
-    cpu_quota: bool = True
+    cpu_quota: bool = attrs.field(default=True, converter=scalars.boolean)
     """Whether CPU limits are enforced (`cpuCFSQuota`)."""
-    cpu_period: Duration = attrs.field(default=Duration("100ms"), converter=Duration)
-    scale_quota_to_period: bool = True
+    cpu_period: Duration = attrs.field(default=Duration("100ms"), converter=as_period)
+    scale_quota_to_period: bool = attrs.field(default=True, converter=scalars.boolean)
     """If false, quotas assume 100 ms whatever `cpu_period` is, as the kubelet's do without the
     gate `CustomCPUCFSQuotaPeriod`."""
     pod_pids_limit: int | None = None
-    memory_qos: bool = False
+    memory_qos: bool = attrs.field(default=False, converter=scalars.boolean)
     """Whether requests set `memory.min` and `memory.high` (the gate `MemoryQoS`)."""
     memory_throttling_factor: float = attrs.field(default=0.9, validator=between(0, 1))
-    limited_swap: bool = False
+    limited_swap: bool = attrs.field(default=False, converter=scalars.boolean)
     """Whether Burstable containers get a share of swap (`swapBehavior: LimitedSwap`)."""
-    single_process_oom_kill: bool = False
+    single_process_oom_kill: bool = attrs.field(default=False, converter=scalars.boolean)
     qos_reserved_percent: int | None = attrs.field(default=None, validator=between(0, 100))
     """How much of each class's memory requests is kept from the classes below it."""
     reserved: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list)
     """`kubeReserved` plus `systemReserved`: cpu, memory, ephemeral-storage and pid."""
-    enforce_allocatable: bool = True
+    enforce_allocatable: bool = attrs.field(default=True, converter=scalars.boolean)
     """Whether the `kubepods` cgroup leaves out what is reserved."""
     thresholds: tuple[Threshold, ...] = attrs.field(
         default=parse_thresholds(), converter=_thresholds
     )
     """The eviction thresholds. Allocatable leaves room for the hard ones."""
-    max_pods: int = 110
-    pods_per_core: int = 0
-    local_storage_isolation: bool = True
+    max_pods: int = attrs.field(default=110, converter=scalars.count)
+    pods_per_core: int = attrs.field(default=0, converter=scalars.count)
+    local_storage_isolation: bool = attrs.field(default=True, converter=scalars.boolean)
 
     @property
     def kubepods(self) -> CgroupName:
@@ -65,7 +73,9 @@ class Settings:
 
     def quota_us(self, milli_cpu: int) -> int:
         """Return the quota that enforces a CPU limit under these settings."""
-        period = self.cpu_period.microseconds if self.scale_quota_to_period else DEFAULT_PERIOD_US
+        period = (
+            self.cpu_period.total_microseconds if self.scale_quota_to_period else DEFAULT_PERIOD_US
+        )
         return milli_cpu_to_quota(milli_cpu, period_us=period)
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from nodekit._pod import ContainerKind, ResourceList
+from nodekit._pod import ContainerKind, QoSClass, ResourceList
 from nodekit._reason import format_bytes
+from nodekit.cli._views.cpu_map import show_cpu_map
 from nodekit.cli._views.page import Page, text
+from nodekit.cpumanager import Policy
 from nodekit.eviction import Candidate
 from nodekit.node import Explanation, PodOutcome
 
@@ -28,7 +30,8 @@ def show_explanation(result: Explanation) -> None:
     page = Page()
     page.facts(_node_facts(result))
     page.heading("Pods")
-    page.table(["Pod", "QoS class", "Why"], map(_pod_row, result.pods))
+    page.table(["Pod", "Admitted", "QoS class", "Why"], map(_pod_row, result.pods))
+    _show_cpus(page, result)
     _show_values(page, result)
     _show_paths(page, result)
     _show_ranking(page, result)
@@ -50,16 +53,45 @@ def _node_facts(result: Explanation) -> Iterator[tuple[str, object]]:
         "driver": "{} driver",
         "weight_formula": "{} weights for containers",
     }
-    for index, (name, fact) in enumerate(node.assumptions.items()):
-        if name != "weight_formula" or node.machine.cgroup_version == 2:
-            label = "" if index else "Assumed"
-            yield label, f"{wording[name].format(fact.value)} ({_SOURCES[fact.source]})"
+    if node.machine.cgroup_version == 1:
+        del wording["weight_formula"]
+    for index, (name, template) in enumerate(wording.items()):
+        fact = node.assumptions[name]
+        yield "" if index else "Assumed", f"{template.format(fact.value)} ({_SOURCES[fact.source]})"
+    if node.assumptions["config"].source == "default":
+        yield "", "the kubelet's default configuration (pass the node's own with --config)"
 
 
 def _pod_row(outcome: PodOutcome) -> Sequence[object]:
     pod = outcome.pod
-    why = f"finished ({pod.phase}), so it holds nothing" if pod.is_finished else pod.qos_reason
-    return [pod.full_name, pod.qos_class, why]
+    admitted, why = text("yes"), str(pod.qos_reason)
+    if outcome.rejection:
+        admitted, why = text("no", "bold red"), str(outcome.rejection)
+    elif outcome.finished:
+        admitted, why = text("finished", "dim"), f"it has ended ({pod.phase}), so it holds nothing"
+    elif outcome.preempted_by:
+        admitted = text("at first", "yellow")
+        why = f"preempted by the critical pod {outcome.preempted_by.full_name}"
+    elif outcome.preempts:
+        why += f"; critical, so it preempts {', '.join(v.full_name for v in outcome.preempts)}"
+    return [pod.full_name, admitted, pod.qos_class, why]
+
+
+def _show_cpus(page: Page, result: Explanation) -> None:
+    show_cpu_map(page, result)
+    if result.node.config.cpu_manager.policy is Policy.NONE:
+        return
+    # The class of any other pod is reason enough, and is in the table above.
+    near_misses = [
+        [f"{outcome.pod.full_name} {entry.container.name}", entry.placement.reason]
+        for outcome in result.pods
+        for entry in outcome.containers
+        if entry.placement and not entry.placement.cpus
+        if outcome.pod.qos_class is QoSClass.GUARANTEED
+    ]
+    if near_misses:
+        page.line("")
+        page.table(["Guaranteed, but on shared CPUs", "Why"], near_misses)
 
 
 def _show_values(page: Page, result: Explanation) -> None:
@@ -92,7 +124,7 @@ def _is_notable(name: str, value: str, files: Mapping[str, str]) -> bool:
         return ".rsvd." not in name and 0 < int(value) < 2**62
     if name == "memory.memsw.limit_in_bytes":
         return value != files.get("memory.limit_in_bytes")
-    return (name, value) not in _USUAL
+    return (name, value) not in _USUAL and name != "cpuset.cpus"  # The CPU map shows those.
 
 
 def _for_people(name: str, value: str) -> str:

@@ -1,0 +1,37 @@
+"""The volumes that count toward a pod's use of the node."""
+
+from __future__ import annotations
+
+import attrs
+
+from nodekit._quantity import Quantity
+from nodekit._support import scalars
+from nodekit._support.fields import Fields
+
+_LOCAL_SOURCES = ("emptyDir", "hostPath", "configMap", "gitRepo")
+
+
+@attrs.frozen
+class Volume:
+    """A volume that may use the node's own disk or memory. Others are not kept."""
+
+    name: str
+    source: str = attrs.field(default="emptyDir", kw_only=True)
+    """`emptyDir`, `hostPath`, `configMap` or `gitRepo`."""
+    medium: str = attrs.field(default="", kw_only=True)
+    size_limit: Quantity | None = attrs.field(
+        default=None, converter=attrs.converters.optional(scalars.amount), kw_only=True
+    )
+
+
+def read_volume(volume: Fields) -> Volume | None:
+    source = next((name for name in _LOCAL_SOURCES if volume.raw(name) is not None), None)
+    if source is None:
+        return None
+    empty_dir = volume.child("emptyDir")
+    return Volume(
+        volume.get("name", scalars.text, ""),
+        source=source,
+        medium=empty_dir.get("medium", scalars.text, ""),
+        size_limit=empty_dir.get("sizeLimit", scalars.amount),
+    )
