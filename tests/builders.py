@@ -66,3 +66,13 @@ def refusal(function, *args, **kwargs):
 def places(error):
     """Where each of an error's problems is."""
     return [": ".join(problem.where) for problem in error.problems]
+
+
+def whole(name, cpus):
+    """A container that qualifies for this many exclusive CPUs."""
+    return container(name, limits=f"cpu={cpus} memory=1Mi")
+
+
+def guaranteed(name, cpus, **spec):
+    """A Guaranteed pod whose container `app` asks for this many CPUs."""
+    return pod(name, limits=f"cpu={cpus} memory=1Mi", **spec)
