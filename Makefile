@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format conformance bench clean
+.PHONY: demo test lint format conformance bench e2e clean
 
 demo: $(VENV)/.has-cli
 	@$(BIN)/python examples/demo.py
@@ -25,6 +25,9 @@ conformance: $(VENV)/.has-cli
 
 bench: $(VENV)/.has-cli
 	@$(BIN)/python -m benchmarks $(if $(CORPUS),--corpus "$(CORPUS)") $(ONLY)
+
+e2e: $(VENV)/.has-cli
+	@$(BIN)/python -m e2e $(ONLY)
 
 clean:
 	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache .hypothesis .import_linter_cache

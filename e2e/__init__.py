@@ -1,0 +1,1 @@
+"""Tests against a real kernel, kubelet and containerd. They run inside a lab guest."""

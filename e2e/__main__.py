@@ -1,0 +1,57 @@
+"""`make e2e`: boots a fresh guest for each run below, and runs one test file in it."""
+
+import argparse
+import compileall
+import py_compile
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+# A run's name, its test file, and the guest that it needs.
+RUNS = {
+    "checkpoint": ("test_checkpoint.py", "--smp 1x3x2"),
+    "admission": ("test_admission.py", "--smp 2 --mem 3G"),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="e2e", description=__doc__)
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=", ".join(RUNS))
+    names = parser.parse_args().runs or list(RUNS)
+    if unknown := set(names) - set(RUNS):
+        parser.error(f"no such run: {', '.join(unknown)}")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        site = _pack(Path(scratch, "site"))
+        failed = [name for name in names if not _passes(name, site)]
+    print(
+        f"e2e: {len(names) - len(failed)} of {len(names)} runs passed", *failed, sep="\n  failed: "
+    )
+    return 1 if failed else 0
+
+
+def _pack(site):
+    """The guest has no network, so nodekit and pytest travel with the job."""
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*install, "--no-compile", "--target", site, HERE.parent, "pytest"], check=True)
+    shutil.copytree(HERE / "tests", site / "e2e_tests")
+    # Compiling under emulation is slow, and the copy does not keep modification times.
+    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    compileall.compile_dir(site, quiet=2, invalidation_mode=unchecked)
+    return site
+
+
+def _passes(name, site):
+    file, options = RUNS[name]
+    print(f"== {name}: {file} on {options}", flush=True)
+    pytest = f"python3 -m pytest -v -rP --exitfirst --no-header site/e2e_tests/{file}"
+    command = f"export PYTHONPATH=/lab/copy/site:/lab/bin; {pytest}"
+    lab = [sys.executable, HERE / "lab/lab", "run", "--copy", site, "--timeout", "1500"]
+    return subprocess.run([*lab, *options.split(), "--", command]).returncode == 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

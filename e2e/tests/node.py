@@ -1,0 +1,74 @@
+"""Driving the guest's kubelet."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import labnode
+
+CONFIG = Path("/run/kubelet.json")
+MANIFESTS = Path("/etc/kubernetes/manifests")
+
+
+def pod(name, *, command="sleep inf", requests=None, limits=None, **spec):
+    container = {
+        "name": "app",
+        "image": "localhost/busybox:lab",
+        "command": ["sh", "-c", f"exec {command}"],
+        "resources": {"requests": requests, "limits": limits},
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name},
+        "spec": {"terminationGracePeriodSeconds": 1, "containers": [container], **spec},
+    }
+
+
+def configure(**fields):
+    header = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+    labnode.save(CONFIG, header | fields)
+    return CONFIG
+
+
+def kubelet_starts():
+    """Start the kubelet afresh, and return whether it stays up."""
+    stop_kubelet()
+    labnode.LOG.write_text("")
+    subprocess.run(["start-kubelet", CONFIG], capture_output=True)
+
+    def is_up():
+        return subprocess.run(["systemctl", "-q", "is-active", "kubelet"]).returncode == 0
+
+    # It serves requests before it reads its CPU checkpoint. The memory manager comes after that.
+    labnode.wait("a verdict", lambda: not is_up() or "Memory Manager" in _after_cpu_manager())
+    return is_up()
+
+
+def _after_cpu_manager():
+    return labnode.LOG.read_text().partition("Starting CPU manager")[2]
+
+
+def stop_kubelet():
+    subprocess.run(["systemctl", "stop", "kubelet"], capture_output=True)
+
+
+def add_pods(*pods):
+    """Give pods to the kubelet in order, and wait until none is pending."""
+    path = Path("/run/pods.yaml")
+    path.write_text("---\n".join(json.dumps(each) + "\n" for each in pods))
+    subprocess.run(["add-pods", path], check=True, capture_output=True)
+
+
+def wait_until_running(name):
+    def phase():
+        return labnode.pods().get(name, {}).get("status", {}).get("phase")
+
+    labnode.wait(f"{name} to run", lambda: phase() == "Running")
+
+
+def pid_of(command):
+    def find():
+        return subprocess.run(["pgrep", "-xf", command], capture_output=True).stdout
+
+    return int(labnode.wait(command, find))
