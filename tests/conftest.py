@@ -1,5 +1,7 @@
+import contextlib
 import functools
 import json
+import sys
 from typing import NamedTuple
 
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from nodekit import Host
 from nodekit.cli import main
 from tests.archives import unpack
+from tests.wakeups import FakeMonitor
 
 # Every run tries the same examples, keeps none, and passes however slow the machine is.
 settings.register_profile(
@@ -57,3 +60,11 @@ def host_of(tmp_path_factory):
         return Host(unpack(recording.path / "root.tar.xz", tmp_path_factory.mktemp("node")))
 
     return unpacked
+
+
+@pytest.fixture
+def monitor(monkeypatch):
+    """Put a fake in pyudev's place, and give its monitor."""
+    with contextlib.closing(FakeMonitor()) as fake:
+        monkeypatch.setitem(sys.modules, "pyudev", fake.module)
+        yield fake
