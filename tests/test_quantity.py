@@ -141,3 +141,17 @@ def test_integers_round_away_from_zero_by_less_than_one(quantity):
     assert 0 <= abs(quantity.value) * 10**9 - abs(quantity.nanos) < 10**9
     assert 0 <= abs(quantity.milli_value) * 10**6 - abs(quantity.nanos) < 10**6
     assert (-quantity).value == -quantity.value
+
+
+@pytest.mark.parametrize(
+    ("smaller", "larger"), [("1G", "1Gi"), ("9", "10"), ("999m", 1), (0.1, "101m")]
+)
+def test_ordering_against_text_and_numbers_goes_by_amount(smaller, larger):
+    for a, b in [(Quantity(smaller), larger), (smaller, Quantity(larger))]:
+        assert (a < b, a <= b, a > b, a >= b) == (True, True, False, False)
+
+
+def test_text_is_never_equal_and_junk_is_not_ordered():
+    amount = Quantity("1Ki")
+    assert (amount <= "1024", amount >= "1024", amount == "1Ki") == (True, True, False)
+    assert "'lots'" in str(refusal(lambda: amount < "lots"))

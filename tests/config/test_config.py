@@ -106,6 +106,9 @@ def test_dropped_default_thresholds_are_noted():
         ({"kind": "KubeletConfiguration", "fieldOfANewerKubelet": 1}, []),
         ({"evictionHard": MEMORY, "mergeDefaultEvictionSettings": True}, []),
         ({"cgroupsPerQOS": False}, ["no-qos-cgroups"]),
+        ({"cpuCFSQuotaPeriod": "100ms"}, []),
+        ({"cpuCFSQuotaPeriod": "50ms"}, ["period-needs-gate"]),
+        ({"featureGates": {"PodLevelResources": False}}, ["gate-not-modelled"]),
     ],
 )
 def test_other_notes(fields, codes):

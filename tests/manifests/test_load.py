@@ -104,3 +104,24 @@ def test_priority_classes(source, priority, notes):
     defaults = (priority_class(f"default-{n}", n, globalDefault=True) for n in (7, 5))
     found = manifests.loads(stream(source, priority_class("high", 1000), *defaults))
     assert (found.pods[0].priority, [note.code for note in found.notes]) == (priority, notes)
+
+
+def test_a_generated_name_is_completed_so_that_two_such_pods_stay_two():
+    job = pod(metadata={"name": None, "uid": None, "generateName": "job-"})
+    found = manifests.loads(stream(job, pod("job-x7k", metadata={"generateName": "job-"}), job))
+    assert names(found) == ["job-1", "job-x7k", "job-3"]
+    assert len({each.uid for each in found.pods}) == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "amounts"),
+    [
+        (pod(limits="memory=512m"), ["512m"]),
+        (pod(requests="memory=400m", limits="memory=1Gi"), ["400m"]),
+        (pod(limits="cpu=512m memory=512M"), []),
+        pytest.param(pod(limits="memory=1.2Gi"), [], id="which prints as 1288490188800m"),
+    ],
+)
+def test_memory_in_thousandths_of_a_byte_is_noted(source, amounts):
+    notes = manifests.loads(stream(source)).notes
+    assert [(n.code, str(n.facts["amount"])) for n in notes] == [("millibytes", a) for a in amounts]

@@ -93,6 +93,19 @@ def test_a_pod_given_twice_is_refused():
     assert "'default/web' is given twice" in str(refusal(explain, [pod(), pod()], NODE))
 
 
+def test_two_pods_with_one_uid_are_refused():
+    error = refusal(explain, [pod("a"), pod("b", metadata={"uid": "uid-a"})], NODE)
+    assert "'default/b' has the UID of 'default/a'" in str(error)
+
+
+def test_a_mirror_pod_has_the_cgroup_and_the_stats_of_its_static_pod():
+    annotations = {f"kubernetes.io/config.{key}": "5eed" for key in ("mirror", "hash")}
+    stats = summary(pod_stats("", memory=7, podRef={"name": "web", "uid": "5eed"}))
+    result = explain([pod(metadata={"annotations": annotations})], NODE, stats=stats)
+    assert result.pods[0].cgroup.path == "/kubepods/besteffort/pod5eed"
+    assert result.ranking[0].measured.usage == 7
+
+
 def test_a_uid_cannot_lead_out_of_kubepods():
     error = refusal(explain, [pod(metadata={"uid": "/../../system"})], NODE)
     assert (error.code, error.where) == ("bad-component", ("pod default/web", "metadata.uid"))

@@ -180,3 +180,45 @@ def test_defaults_applied_twice_change_nothing(apps, inits, pod_level):
     )
     twice = attrs.evolve(once)
     assert (twice, twice.requests, twice.limits) == (once, once.requests, once.limits)
+
+
+MIRROR, HASH = "kubernetes.io/config.mirror", "kubernetes.io/config.hash"
+
+
+@pytest.mark.parametrize(
+    ("annotations", "uid"),
+    [
+        pytest.param({MIRROR: "5eed", HASH: "5eed"}, "5eed", id="a mirror has its static pod's"),
+        pytest.param({MIRROR: "true", HASH: "5eed"}, "uid-web", id="unless the two disagree"),
+        pytest.param({MIRROR: "true"}, "uid-web", id="or there is no hash"),
+        pytest.param({HASH: "5eed"}, "uid-web", id="a static pod has its own"),
+    ],
+)
+def test_the_uid_that_the_node_uses(annotations, uid):
+    found = read(metadata={"annotations": annotations})
+    assert (found.uid, found.declared_uid) == (uid, "uid-web")
+
+
+@pytest.mark.parametrize(
+    ("fields", "place", "says"),
+    [
+        ({"resources": {"limit": {"cpu": 1}}}, "resources", "'limit'"),
+        ({"resources": {"Requests": {"cpu": 1}}}, "resources", "'Requests'"),
+        ({"resources": {"cpu": 1}}, "resources", "'cpu'"),
+        ({"resources": resources(limits="CPU=1")}, "resources.limits", "got 'CPU'"),
+        ({"resources": resources(requests="mem=1Gi")}, "resources.requests", "got 'mem'"),
+        ({"resources": None, "limits": {"cpu": 1}}, "limits", "belongs under `resources`"),
+        ({"requests": {"cpu": 1}}, "requests", "belongs under `resources`"),
+        ({"restartPolicy": "always"}, "restartPolicy", "got 'always'"),
+    ],
+)
+def test_a_misspelt_or_misplaced_key_is_not_silently_ignored(fields, place, says):
+    error = refusal(read, initContainers=[{"name": "setup", **fields}])
+    assert places(error) == [f"spec.initContainers[0].{place}"]
+    assert says in str(error)
+
+
+def test_claims_and_resources_with_a_domain_are_not_misspellings():
+    block = resources(limits="example.com/gpu=1") | {"claims": [{"name": "gpu"}]}
+    found = read(containers=[{"name": "app", "resources": block}])
+    assert found.requests.to_dict() == {"example.com/gpu": "1"}

@@ -119,3 +119,26 @@ def test_only_yaml_needs_its_extra(monkeypatch):
     assert "not valid JSON" in str(refusal(decode_documents, '{"a": '))
     with pytest.raises(MissingExtraError, match=r"nodekit\[yaml\]"):
         decode_documents("a: 1")
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("```yaml\na: 1\n```", "line 1: a Markdown fence"),
+        ('{"a": 1}\n```', "line 2: a Markdown fence"),
+        ('{\n  // why\n  "a": 1}', "line 2: neither JSON nor YAML has // comments"),
+        ("a: 1\nb: {{ .Values.name }}", "line 2: this is a template"),
+        ("{{- if .Values.on }}\na: 1\n{{- end }}", "line 1: this is a template"),
+        ("a: 1\nb:\N{NO-BREAK SPACE}2\nc: 3", "line 2: a no-break space"),
+        ("a:\n  b: 1\n\N{NO-BREAK SPACE} c\nd: 2", "line 3: a no-break space"),
+    ],
+)
+def test_slips_of_copy_and_paste_are_named(text, says):
+    error = refusal(decode_documents, text)
+    assert (error.code, str(error)[: len(says)]) == ("syntax", says)
+
+
+def test_the_same_marks_are_fine_inside_a_value():
+    value = "// note\nname: {{ .Name }}\n\N{NO-BREAK SPACE}\n"
+    indented = "".join(f"  {line}\n" for line in value.split("\n")[:-1])
+    assert decode_documents(f"a: |\n{indented}") == [{"a": value}]
