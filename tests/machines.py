@@ -28,12 +28,12 @@ def machine(cores, *, sockets=None, nodes=None, caches=None, **details):
     )
 
 
-def random_machine(rng, *, most_nodes=4):
+def random_machine(rng, *, fewest_nodes=1, most_nodes=4):
     """Each oddity is there in some machines and not in others, since even ones have more ties."""
     hybrid, uneven, offline, sparse, straddling, split_nodes = (
         rng.random() < 0.35 for _ in range(6)
     )
-    count = rng.randint(1, most_nodes)
+    count = rng.randint(fewest_nodes, most_nodes)
     ids = sorted(rng.sample(range(300), count)) if sparse else list(range(count))
     cpuless = rng.sample(ids, min(rng.choice([0, 0, 1, 2]), count - 1))
     threads, cores_per_node = rng.choice([1, 2, 2, 2, 4]), rng.randint(1, 5)

@@ -27,13 +27,14 @@ def test_a_packed_take_follows_the_plain_rules_on_any_machine(seed):
         assert taken == brute_force.packed(topology, free, count, spread=spread, by_cache=by_cache)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(400))
 def test_a_distributed_take_is_the_best_of_all_combinations(seed):
     rng = Random(seed)
-    topology = random_machine(rng, most_nodes=10)
+    topology = random_machine(rng, fewest_nodes=rng.choice([1, 7, 7]), most_nodes=10)
     free = some(rng, topology.cpus, rng.choice([0.6, 0.8, 0.9, 1]))
     group, spread = rng.choice([1, 1, 2, topology.threads_per_core]), rng.random() < 0.2
-    count = rng.randint(0, len(free))
+    # Only wide takes have ties, and choices long enough to be overwritten.
+    count = rng.randint(rng.choice([0, 1, 1]) * len(free) // 2, len(free))
     count -= count % group if rng.random() < 0.9 else 0
     for most_even in (False, True):
         taken = take_cpus(
