@@ -38,6 +38,7 @@ __all__ = [
     "QuantityLike",
     "Reason",
     "Rejection",
+    "ResourceHints",
     "ResourceList",
     "Resources",
     "Signal",
@@ -60,7 +61,7 @@ if TYPE_CHECKING:
         ParseError,
         ValidationError,
     )
-    from nodekit._hints import Hint
+    from nodekit._hints import Hint, ResourceHints
     from nodekit._host import Host, HostLike
     from nodekit._pod import (
         Container,

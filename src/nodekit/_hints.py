@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from nodekit._cpuset import CPUSet
+from nodekit._support import scalars
 
 
 @attrs.frozen
@@ -20,7 +21,7 @@ class Hint:
 
     nodes: CPUSet | None = attrs.field(converter=attrs.converters.optional(CPUSet))
     """Node ids, which the kernel lists just as it does CPUs. `None` means anywhere."""
-    preferred: bool = attrs.field(default=True, kw_only=True)
+    preferred: bool = attrs.field(default=True, converter=scalars.boolean, kw_only=True)
     """Whether an idle machine could do no better."""
 
     def __str__(self) -> str:

@@ -176,3 +176,17 @@ def test_any_damaged_state_is_repaired_to_one_that_starts_and_is_healthy(seed):
     assert diagnosis.healthy == (saved in (repaired, State()))
     assert {*repaired, *diagnosis.dropped} == set(saved)
     assert can_stand(list(repaired), topology, settings)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_no_dropped_assignment_could_have_been_kept(seed):
+    saved, topology, settings = random_case(seed)
+    diagnosis = diagnose(saved, topology, settings)
+    kept = list(diagnosis.repaired)
+    assert [a for a in diagnosis.dropped if can_stand([*kept, a], topology, settings)] == []
+
+
+def test_making_room_for_shared_cpus_spares_an_assignment_that_would_free_none():
+    pods = {"a": {"init": "1", "app": "1-5"}, "b": {"app": "6-7"}}
+    diagnosis = diagnose(State(assignments=pods), EIGHT, static(strict_reservation=True))
+    assert diagnosis.repaired == State(shared="6-7", assignments={"a": pods["a"]})

@@ -54,7 +54,7 @@ def test_the_search_finds_the_best_of_all_combinations(seed):
         best = brute_force.merge(topology, listed, policy, prefer_closest=closest)
         for given in (providers, listed):
             found = merge_hints(topology, given, policy=policy, prefer_closest=closest)
-            assert (found.hint, found.admit, found.exact) == (*best, True)
+            assert (found.hint, found.admitted, found.exact) == (*best, True)
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -78,7 +78,7 @@ def test_past_the_limit_the_result_says_so_and_still_has_room():
     free = some(rng, topology.cpus, 0.9)
     hints = cpu_hints(topology, 62, available=free)
     found = merge_hints(topology, [{"cpu": hints}], policy="restricted", prefer_closest=True)
-    assert (found.exact, found.admit, len(found.hint.nodes)) == (False, True, 16)
+    assert (found.exact, found.admitted, len(found.hint.nodes)) == (False, True, 16)
     assert sum(len(topology.numa_nodes[node] & free) for node in found.hint.nodes) >= 62
     assert str(found).endswith("(the best found within the search limit)")
     assert found.to_dict()["exact"] is False

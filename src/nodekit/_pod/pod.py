@@ -23,6 +23,7 @@ from nodekit._reason import Reason
 from nodekit._support.frozen import FrozenDict
 
 CRITICAL_PRIORITY = 2_000_000_000
+UNNAMED = "unnamed"
 FINISHED = ("Succeeded", "Failed")
 
 _MIRROR = "kubernetes.io/config.mirror"
@@ -142,6 +143,11 @@ class Pod:
     def full_name(self) -> str:
         """`namespace/name`."""
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether it has neither a UID nor a whole name, so that its `uid` may not be its own."""
+        return not self.declared_uid and (self.name == UNNAMED or self.name.endswith("-"))
 
     @property
     def has_pod_level_resources(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from nodekit._errors import ParseError, expected, quote, raise_problems
 from nodekit._pod.container import Container, read_container
-from nodekit._pod.pod import FINISHED, Pod
+from nodekit._pod.pod import FINISHED, UNNAMED, Pod
 from nodekit._pod.qos_class import QoSClass
 from nodekit._pod.resources import (
     HUGEPAGES,
@@ -51,7 +51,7 @@ def read_pod(source: object) -> Pod:
     init_containers, containers = _read_containers(spec, status)
     name = metadata.get("name", scalars.text) or metadata.get("generateName", scalars.text)
     result = Pod(
-        name=name or "unnamed",
+        name=name or UNNAMED,
         namespace=metadata.get("namespace", scalars.text) or "default",
         uid=metadata.get("uid", scalars.text) or None,
         labels=metadata.mapping("labels", scalars.scalar_text),

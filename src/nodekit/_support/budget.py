@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import attrs
 
+SEARCH_LIMIT = 200_000
+
 
 @attrs.define
 class Budget:

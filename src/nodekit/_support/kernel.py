@@ -74,11 +74,9 @@ def subdirectories(path: PathLike) -> list[str]:
 
 
 def unreadable(path: PathLike, error: OSError) -> HostError:
-    return HostError(
-        f"cannot be read ({error.strerror}); check that this user may read the host's files",
-        code="unreadable",
-        where=[os.fspath(path)],
-    )
+    advice = "; check that this user may read the host's files" * isinstance(error, PermissionError)
+    message = f"cannot be read ({error.strerror}){advice}"
+    return HostError(message, code="unreadable", where=[os.fspath(path)])
 
 
 def _read_rest(descriptor: int, start: bytes) -> bytes:

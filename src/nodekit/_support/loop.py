@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import logging
 import select
 import socket
@@ -88,6 +89,8 @@ class Loop(Generic[T]):
 
         An error in either goes to `on_error`, by default the log, and the loop carries on.
         """
+        if inspect.iscoroutinefunction(on_item):
+            raise expected("a plain function; with a coroutine, use `async for`", on_item)
         self._claim()
 
         def report(error: Exception) -> None:
@@ -107,9 +110,16 @@ class Loop(Generic[T]):
                 report(error)
             return ()
 
-        steps = self._run(deliver)
-        self._thread = threading.Thread(target=list, args=[steps], name="nodekit", daemon=True)
-        self._thread.start()
+        def run() -> None:
+            try:
+                list(self._run(deliver))
+            except Exception as error:  # The waiting itself failed, so there is no going on.
+                report(error)
+
+        thread = threading.Thread(target=run, name="nodekit", daemon=True)
+        with self._lock:
+            thread.start()
+            self._thread = thread
         return self
 
     def stop(self) -> None:
@@ -117,7 +127,9 @@ class Loop(Generic[T]):
         with self._lock:
             self._stopped = True
             if self._doorbell:
-                self._doorbell.close()  # The other end becomes readable.
+                # Closing it would not do: a forked child may hold it open.
+                with contextlib.suppress(OSError):
+                    self._doorbell.shutdown(socket.SHUT_WR)
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join()
 
@@ -125,6 +137,12 @@ class Loop(Generic[T]):
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
         self.stop()
 
     def _claim(self) -> None:

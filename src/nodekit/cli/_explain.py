@@ -64,11 +64,12 @@ def run(args: argparse.Namespace) -> int:
     found = manifests.load(*args.pods)
     stats = None if args.stats is None else _load_stats(args.stats)
     node = _node(args)
-    state = None if args.checkpoint is None else _load_checkpoint(args.checkpoint)
+    state = None if args.checkpoint is None else _load_checkpoint(args.checkpoint, node)
     try:
         result = explain(found, node, stats=stats, cpu_state=state, conditions=args.condition)
     except CheckpointError as error:
-        advice = f"{error.message}. Are --config and --root those of the same node?"
+        hint = "Are --config and --root those of its node?" if args.config else "Pass its --config."
+        advice = f"{error.message}. {hint}"
         raise CheckpointError(advice, code=error.code, where=[args.checkpoint]) from None
     result = attrs.evolve(result, notes=(*found.notes, *result.notes))
     if args.json:
@@ -96,8 +97,8 @@ def _node(args: argparse.Namespace) -> Node:
     return Node.synthetic(args.machine, **options)
 
 
-def _load_checkpoint(path: str) -> State:
-    state = CheckpointFile(path).load()
+def _load_checkpoint(path: str, node: Node) -> State:
+    state = CheckpointFile(path, newest_version=node.config.newest_checkpoint_version).load()
     if state is None:
         message = "not found; expected a kubelet's cpu_manager_state"
         raise ParseError(message, code="unreadable", where=[path])

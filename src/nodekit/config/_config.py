@@ -66,6 +66,11 @@ class KubeletConfig:
         configured = self.qos.thresholds
         return with_allocatable(configured) if self.qos.enforce_allocatable else configured
 
+    @property
+    def newest_checkpoint_version(self) -> int:
+        """The newest CPU checkpoint that this kubelet can read."""
+        return 3 if self.feature_gates.get("PodLevelResourceManagers") else 2
+
     @classmethod
     def from_object(cls, source: object, *, topology: Topology | None = None) -> KubeletConfig:
         """Read a decoded KubeletConfiguration, or the answer of the kubelet's `/configz`.
@@ -139,6 +144,9 @@ def _surprises(fields: Fields, gates: FeatureGates, qos: QoSSettings) -> Iterato
             "refuses to start so, and the quotas here assume a period of 100ms"
         )
         yield Reason("period-needs-gate", sentence, period=qos.cpu_period)
+    if fields.raw("memoryManagerPolicy") == "Static":
+        sentence = "the memory manager is not modelled, and its hints can move a pod's CPUs"
+        yield Reason("memory-manager", sentence)
     if not gates["PodLevelResources"]:
         sentence = "the gate PodLevelResources is off, but nodekit still honours spec.resources"
         yield Reason("gate-not-modelled", sentence)

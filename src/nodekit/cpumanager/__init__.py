@@ -44,13 +44,13 @@ if TYPE_CHECKING:
     from nodekit.cpumanager._checkpoint_file import CheckpointFile
     from nodekit.cpumanager._checkpoint_format import decode_checkpoint, encode_checkpoint
     from nodekit.cpumanager._cpu_hints import CPUHints, cpu_hints
-    from nodekit.cpumanager._diagnosis import CheckpointError, Diagnosis, diagnose
+    from nodekit.cpumanager._diagnosis import Diagnosis, diagnose
     from nodekit.cpumanager._discover import discover_topology
     from nodekit.cpumanager._hotplug import TopologyChange, TopologyWatcher
     from nodekit.cpumanager._manager import CPUManager, StateStore
     from nodekit.cpumanager._merge import Alignment, TopologyPolicy, merge_hints
     from nodekit.cpumanager._settings import Policy, Scope, Settings
-    from nodekit.cpumanager._state import Assignment, State
+    from nodekit.cpumanager._state import Assignment, CheckpointError, State
     from nodekit.cpumanager._synthetic import synthetic_topology
     from nodekit.cpumanager._take import NotEnoughCPUsError, take_cpus
     from nodekit.cpumanager._topology import CPU, Topology

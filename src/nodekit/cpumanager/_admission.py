@@ -36,6 +36,8 @@ class Placement:
     """Its exclusive CPUs, or `None` if it runs on the shared ones."""
     reason: Reason
     alignment: Alignment
+    exact: bool = True
+    """False if a search stopped at its limit, so that the kubelet might choose other CPUs."""
 
     def __str__(self) -> str:
         return f"{f'CPUs {self.cpus}' if self.cpus else 'shared CPUs'}: {self.reason}"
@@ -44,6 +46,7 @@ class Placement:
         return {
             "cpus": None if self.cpus is None else str(self.cpus),
             "reason": self.reason.to_dict(),
+            "exact": self.exact,
             "alignment": self.alignment.to_dict(),
         }
 

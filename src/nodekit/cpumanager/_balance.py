@@ -15,8 +15,6 @@ from typing import NamedTuple
 
 from nodekit._support.budget import Budget
 
-SEARCH_LIMIT = 400_000
-
 
 class _Pick(NamedTuple):
     """Positions in a list of nodes, and the score that drawing from them leaves."""
@@ -51,9 +49,9 @@ def deal(free: Sequence[int], groups: int, group_size: int) -> list[int] | None:
 class Balancer:
     """Plans one take of `count` CPUs, in groups, from nodes with these free counts."""
 
-    def __init__(self, free: Sequence[int], count: int, group_size: int) -> None:
+    def __init__(self, free: Sequence[int], count: int, group_size: int, budget: Budget) -> None:
         self._free, self._count, self._group = free, count, group_size
-        self._budget = Budget(SEARCH_LIMIT)
+        self._budget = budget
         left = sum(free) - count
         mean = _round(left / len(free))
         self._deviations = sum(n * n for n in free) - 2 * mean * left + len(free) * mean * mean
@@ -134,7 +132,7 @@ class Balancer:
             tried = set()  # Of nodes with the same count, a later one can only tie.
             missing = size - len(chosen) - 1
             for position in range(chosen[-1] + 1 if chosen else 0, len(counts) - missing):
-                if counts[position] not in tried and self._budget.spend(len(counts)):
+                if counts[position] not in tried and self._budget.spend(len(counts) // 2 + 1):
                     tried.add(counts[position])
                     longer = (*chosen, position)
                     completion = sorted(counts[position + 1 :], reverse=True)[:missing]

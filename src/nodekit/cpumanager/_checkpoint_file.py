@@ -5,32 +5,34 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import attrs
 
-from nodekit._cpuset import CPUSet
-from nodekit._errors import ParseError
 from nodekit._host import Host
 from nodekit._reason import Reason
 from nodekit._support import kernel
 from nodekit._support.atomic import write_atomically
-from nodekit.cpumanager import _checkpoint_format as formats
-from nodekit.cpumanager._diagnosis import CheckpointError, Diagnosis, diagnose
+from nodekit.cpumanager._checkpoint_format import encode_checkpoint, read_record, to_state
+from nodekit.cpumanager._diagnosis import Diagnosis, diagnose
+from nodekit.cpumanager._salvage import salvage
 from nodekit.cpumanager._settings import Settings
-from nodekit.cpumanager._state import State
+from nodekit.cpumanager._state import CheckpointError, State
 from nodekit.cpumanager._topology import Topology
 
 
 class CheckpointFile:
     """The kubelet's `cpu_manager_state`, or a file of your own in that format.
 
-    A file has one writer: stop the kubelet before you save to or repair its checkpoint.
+    Writers that use this class exclude each other. The kubelet takes no lock, so stop it before
+    you save to or repair its checkpoint.
 
     Args:
-        location: The file, or a host to find the kubelet's on.
+        location: The file, or a `Host` to find the kubelet's on.
         containers: As in `decode_checkpoint`, for a version 1 file.
+        newest_version: As in `decode_checkpoint`. With 2, a repair turns version 3 into 2.
     """
 
     def __init__(
@@ -38,13 +40,12 @@ class CheckpointFile:
         location: Host | str | os.PathLike[str],
         *,
         containers: Mapping[str, tuple[str, str]] | None = None,
+        newest_version: int = 3,
     ) -> None:
         if isinstance(location, Host):
             location = location.kubelet / "cpu_manager_state"
         self.path = Path(location)
-        self._containers = containers or {}
-        self._understood: bytes | None = None  # The content that a save may replace.
-        self._version: int | None = None
+        self._containers, self._newest_version = containers or {}, newest_version
 
     def __repr__(self) -> str:
         return f"CheckpointFile({str(self.path)!r})"
@@ -56,99 +57,102 @@ class CheckpointFile:
             CheckpointError: If it is corrupt. `diagnose` says what can be saved.
         """
         data = kernel.read_bytes(self.path)
-        state = None if data is None else self._decode(data)
-        self._understood = data
-        return state
+        return None if data is None else self._decode(data)[0]
 
-    def save(self, state: State, /) -> None:
+    def save(self, state: State, /, *, replacing: State | None = None) -> None:
         """Write the state in one atomic, synced step. A version 3 file stays version 3.
 
+        Args:
+            state: What to write.
+            replacing: What the file must hold now, if there is a file.
+
         Raises:
-            CheckpointError: If the write fails, or if the file is not as `load` or `save` last
-                left it. Either way, the file is unchanged.
+            CheckpointError: If the write fails, or the file holds anything else. Either way,
+                the file is unchanged.
         """
-        if kernel.read_bytes(self.path) not in (None, self._understood):
-            message = "holds something that was not loaded from it; load or repair it first"
-            raise CheckpointError(message, code="changed-on-disk", where=[str(self.path)])
-        self._write_state(state)
+        with self._writing():
+            version = None
+            if (data := kernel.read_bytes(self.path)) is not None:
+                found = None
+                with contextlib.suppress(CheckpointError):
+                    found, version = self._decode(data)
+                if found is None or found != replacing:
+                    message = "does not hold the state that is being replaced; load or repair it"
+                    raise CheckpointError(message, code="changed-on-disk", where=[str(self.path)])
+            write_atomically(self.path, encode_checkpoint(state, version=version))
 
     def diagnose(self, topology: Topology, settings: Settings, *, pods: object = None) -> Diagnosis:
-        """Do as `cpumanager.diagnose` does, even if the file is corrupt. Nothing is written."""
-        return self._diagnose(kernel.read_bytes(self.path), topology, settings, pods)
+        """Do as `cpumanager.diagnose` does, even if the file is corrupt. Nothing is written.
+
+        No file is no fault: a kubelet starts afresh.
+        """
+        return self._diagnose(kernel.read_bytes(self.path), topology, settings, pods)[0]
 
     def repair(self, topology: Topology, settings: Settings, *, pods: object = None) -> Diagnosis:
         """Diagnose the file and, if anything is wrong, replace it with the repaired state.
 
         The old content is first copied to `NAME.bak`, or `NAME.bak.1` if that exists, and so on.
         """
-        data = kernel.read_bytes(self.path)
-        diagnosis = self._diagnose(data, topology, settings, pods)
-        if data is not None and not diagnosis.healthy:
-            names = (Path(f"{self.path}.bak{f'.{n}' if n else ''}") for n in itertools.count())
-            _write(next(name for name in names if not os.path.lexists(name)), data)
-            self._write_state(diagnosis.repaired)
+        with self._writing():
+            data = kernel.read_bytes(self.path)
+            diagnosis, version = self._diagnose(data, topology, settings, pods)
+            if data is not None and not diagnosis.healthy:
+                repaired = encode_checkpoint(diagnosis.repaired, version=version)
+                names = (Path(f"{self.path}.bak{f'.{n}' if n else ''}") for n in itertools.count())
+                write_atomically(next(name for name in names if not os.path.lexists(name)), data)
+                write_atomically(self.path, repaired)
         return diagnosis
 
-    def _decode(self, data: bytes) -> State:
+    def _decode(self, data: bytes) -> tuple[State, int | None]:
+        """Return the state, and the version that a rewrite must keep."""
         try:
-            record = formats.read_record(data)
-            self._version = 3 if record.version == 3 else None
-            return formats.to_state(record, policy=None, containers=self._containers)
+            record = read_record(data, self._newest_version)
+            state = to_state(record, policy=None, containers=self._containers)
         except CheckpointError as error:
             raise CheckpointError(error.message, code=error.code, where=[str(self.path)]) from None
+        return state, 3 if record.version == 3 else None
 
     def _diagnose(
-        self,
-        data: bytes | None,
-        topology: Topology,
-        settings: Settings,
-        pods: object,
-    ) -> Diagnosis:
-        state, damage = State(policy=settings.policy), []
+        self, data: bytes | None, topology: Topology, settings: Settings, pods: object
+    ) -> tuple[Diagnosis, int | None]:
+        state, version, damage = State(policy=settings.policy), None, []
         try:
-            state = state if data is None else self._decode(data)
+            if data is not None:
+                state, version = self._decode(data)
         except CheckpointError as error:
             if error.code == "unknown-container" and not self._containers:
                 raise  # The file is fine. Calling it corrupt would cost every assignment.
-            damage.append(Reason("corrupt", "{cause}", cause=error.message))
-            state = self._salvage(data or b"") or state
+            state, lost = salvage(
+                data or b"",
+                policy=settings.policy,
+                containers=self._containers,
+                pod_level=self._newest_version >= 3,
+            )
+            damage = [Reason("corrupt", "{cause}", cause=error.message), *lost]
         diagnosis = diagnose(state, topology, settings, pods=pods)
-        return attrs.evolve(diagnosis, findings=(*damage, *diagnosis.findings))
+        return attrs.evolve(diagnosis, findings=(*damage, *diagnosis.findings)), version
 
-    def _salvage(self, data: bytes) -> State | None:
-        """Return whatever can still be read, checksum or not."""
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            record = formats.possible_records(data)[0][0]
-        except CheckpointError:
-            return None
-        entries = record.entries or {}
-        if record.version == 1:
-            known = {key: cpus for key, cpus in entries.items() if key in self._containers}
-            entries = formats.entries_by_pod(known, self._containers)
-        return State(
-            policy=record.policy,
-            shared=_readable({"": record.shared}).get("", ()),
-            assignments={uid: _readable(containers or {}) for uid, containers in entries.items()},
-            pod_assignments=record.pod_entries,
-        )
-
-    def _write_state(self, state: State) -> None:
-        data = formats.encode_checkpoint(state, version=self._version)
-        _write(self.path, data)
-        self._understood = data
+            with _locked(self.path.parent):
+                yield
+        except OSError as error:
+            message = f"cannot be written ({error.strerror}), and is unchanged"
+            raise CheckpointError(message, code="write-failed", where=[str(self.path)]) from error
 
 
-def _readable(lists: Mapping[str, str]) -> dict[str, CPUSet]:
-    sets = {}
-    for name, text in lists.items():
-        with contextlib.suppress(ParseError):
-            sets[name] = CPUSet(text)
-    return sets
+@contextlib.contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    """Lock the directory, since each write replaces the file itself."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
 
-
-def _write(path: Path, data: bytes) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
     try:
-        write_atomically(path, data)
-    except OSError as error:
-        message = f"cannot be written ({error.strerror}), and is unchanged"
-        raise CheckpointError(message, code="write-failed", where=[str(path)]) from error
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 
 from nodekit._cpuset import CPUSet
 from nodekit._errors import ParseError, expected, quote
-from nodekit.cpumanager._diagnosis import CheckpointError
-from nodekit.cpumanager._state import State
+from nodekit.cpumanager._state import CheckpointError, State
 
 _ENTRIES_TYPE = {1: "map[string]string", 2: "map[string]map[string]string"}
+_JSON_TYPES = {str: "text", int: "a whole number", dict: "an object"}
 _GO_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"}
 
 
@@ -93,7 +93,7 @@ def encode_checkpoint(state: State, *, version: int | None = None) -> bytes:
 
     `version` is 2, which kubelets use by default, unless the state needs 3.
     """
-    return to_record(state, version).to_json().encode()
+    return to_record(state, version).to_json().encode(errors="replace")
 
 
 def decode_checkpoint(
@@ -120,14 +120,23 @@ def decode_checkpoint(
 
 
 def read_record(data: bytes | str, newest_version: int = 3) -> Record:
-    records, checksum = possible_records(data, newest_version)
+    records, checksum = _possible_records(data, newest_version)
     for record in records:
         if checksum == record.checksum or (checksum == 0 and record.version < 3):
             return record
+    if newest_version < 3 and any(r.checksum == checksum for r in _as_v3(data)):
+        raise _corrupt("it is version 3, which needs the gate PodLevelResourceManagers")
     raise _corrupt(f"its checksum, {checksum}, does not match its content")
 
 
-def possible_records(data: bytes | str, newest_version: int = 3) -> tuple[list[Record], int]:
+def _as_v3(data: bytes | str) -> list[Record]:
+    try:
+        return [record for record in _possible_records(data, 3)[0] if record.version == 3]
+    except CheckpointError:
+        return []
+
+
+def _possible_records(data: bytes | str, newest_version: int = 3) -> tuple[list[Record], int]:
     """Return the file read as each version that its shape allows, newest first."""
     document = _load(data)
     policy = _field(document, "policyName", str) or ""
@@ -154,7 +163,7 @@ def to_state(
 ) -> State:
     entries = record.entries or {}
     if record.version == 1:
-        entries = entries_by_pod(entries, containers or {})
+        entries = _by_pod(entries, containers or {})
     if policy is not None and record.policy != policy:
         message = f"it was saved under the policy {quote(record.policy)}, not {policy}"
         raise CheckpointError(message, code="policy-mismatch")
@@ -182,7 +191,7 @@ def _load(data: bytes | str) -> dict[str, Any]:
 def _field(document: dict[str, Any], name: str, kind: type) -> Any:
     value = document.get(name.lower())
     if value is not None and type(value) is not kind:
-        raise _corrupt(f"{name} has the wrong type; got {quote(value)}")
+        raise _corrupt(f"expected {name} to be {_JSON_TYPES[kind]}; got {quote(value)}")
     return value
 
 
@@ -198,15 +207,15 @@ def _all_text(values: Any) -> bool:
     return all(isinstance(value, str) for value in values)
 
 
-def entries_by_pod(
+def _by_pod(
     entries: Mapping[str, str], containers: Mapping[str, tuple[str, str]]
 ) -> dict[str, dict[str, str]]:
     by_pod: dict[str, dict[str, str]] = {}
     for container_id, cpus in entries.items():
         if container_id not in containers:
             message = (
-                f"this version 1 file names container {quote(container_id)}; "
-                "pass its pod UID and name in `containers`"
+                f"this version 1 file knows container {quote(container_id)} only by id; "
+                "reading it needs the pod UID and name of each (`containers=`)"
             )
             raise CheckpointError(message, code="unknown-container")
         uid, name = containers[container_id]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import attrs
 
 from nodekit._cpuset import CPUSet, CPUSetLike
+from nodekit._errors import expected
 from nodekit._hints import Hint
 from nodekit.cpumanager._node_sets import NodeSets, SocketRule
 from nodekit.cpumanager._topology import Topology
@@ -60,6 +61,8 @@ def cpu_hints(
         reusable: CPUs that the pod's init containers hand on. Every hint holds all of them.
         align_by_socket: Also prefer wider sets, if they touch no more sockets than needed.
     """
+    if type(count) is not int or count < 0:
+        raise expected("a whole number of 0 or more", count).within("count")
     free = (topology.cpus if available is None else CPUSet(available)).mask
     reused = (topology.cpus & reusable).mask
     nodes = {node: cpus.mask for node, cpus in topology.numa_nodes.items() if cpus.mask}

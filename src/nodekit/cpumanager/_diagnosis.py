@@ -9,17 +9,14 @@ from typing import Any
 import attrs
 
 from nodekit._cpuset import CPUSet
-from nodekit._errors import NodekitError
 from nodekit._pod import active_pods
 from nodekit._reason import Reason
 from nodekit.cpumanager._pools import Pools, divide
 from nodekit.cpumanager._settings import Policy, Settings
-from nodekit.cpumanager._state import Assignment, State
+from nodekit.cpumanager._state import Assignment, CheckpointError, State
 from nodekit.cpumanager._topology import Topology
 
-
-class CheckpointError(NodekitError):
-    """A saved state cannot be read, used or written. The file is left as it was."""
+_FINDINGS_QUOTED = 5
 
 
 @attrs.frozen(kw_only=True)
@@ -44,7 +41,8 @@ class Diagnosis:
         if self.healthy:
             return "the state is sound"
         kept = sum(1 for _ in self.repaired)
-        summary = f"a repair keeps {kept} of {kept + len(self.dropped)} assignments"
+        readable = " that can be read" * any(each.code == "corrupt" for each in self.findings)
+        summary = f"a repair keeps {kept} of {kept + len(self.dropped)} assignments{readable}"
         return "\n".join([*map(str, self.findings), summary])
 
     def to_dict(self) -> dict[str, Any]:
@@ -84,8 +82,12 @@ def starting_state(stored: State | None, pools: Pools) -> State:
     if stored is None or _is_blank(stored, pools):
         return State(policy=pools.settings.policy, shared=pools.managed)
     if code := _why_the_kubelet_refuses(stored, pools):
-        findings = "; ".join(map(str, _diagnose(stored, pools, None).findings))
-        raise CheckpointError(f"the saved CPU state is stale: {findings}", code=code)
+        findings = list(itertools.islice(_findings(stored, pools, None), _FINDINGS_QUOTED + 1))
+        quoted = [
+            *map(str, findings[:_FINDINGS_QUOTED]),
+            *["and more"] * (len(findings) > _FINDINGS_QUOTED),
+        ]
+        raise CheckpointError(f"the saved CPU state does not fit: {'; '.join(quoted)}", code=code)
     return stored
 
 
@@ -110,21 +112,27 @@ def _why_the_kubelet_refuses(state: State, pools: Pools) -> str | None:
 
 
 def _diagnose(state: State, pools: Pools, active: Mapping[str, str] | None) -> Diagnosis:
-    settings, held = pools.settings, list(state)
-    findings: list[Reason] = []
-    kept = held
-    if state.policy != settings.policy:
-        sentence = "it was saved under the policy {saved!r}, and the policy is now {now}"
-        findings = [Reason("policy-mismatch", sentence, saved=state.policy, now=settings.policy)]
+    held = kept = list(state)
+    if state.policy != pools.settings.policy:
         kept = []
-    elif settings.policy is Policy.STATIC and not _is_blank(state, pools):
-        findings = [*_pool_findings(state, pools), *_assignment_findings(state, pools, active)]
+    elif pools.settings.policy is Policy.STATIC:
         kept = _keepable(held, pools, active)
+    staying = set(kept)
     return Diagnosis(
-        findings=tuple(findings),
+        findings=tuple(_findings(state, pools, active)),
         repaired=_state_of(kept, pools),
-        dropped=tuple(assignment for assignment in held if assignment not in kept),
+        dropped=tuple(assignment for assignment in held if assignment not in staying),
     )
+
+
+def _findings(state: State, pools: Pools, active: Mapping[str, str] | None) -> Iterator[Reason]:
+    policy = pools.settings.policy
+    if state.policy != policy:
+        sentence = "it was saved under the policy {saved!r}, and the policy is now {now}"
+        yield Reason("policy-mismatch", sentence, saved=state.policy, now=policy)
+    elif policy is Policy.STATIC and not _is_blank(state, pools):
+        yield from _pool_findings(state, pools)
+        yield from _assignment_findings(state, pools, active)
 
 
 def _pool_findings(state: State, pools: Pools) -> Iterator[Reason]:
@@ -159,11 +167,16 @@ def _assignment_findings(
         name = (active or {}).get(assignment.pod_uid, assignment.pod_uid)
         return assignment._replace(pod_uid=name).owner
 
+    advice = ""
+    if not pools.settings.reserved_cpus:
+        advice = (
+            " (they are picked anew from a count; reservedSystemCPUs can name idle ones instead)"
+        )
     for held in state:
         pod_is_gone = active is not None and held.pod_uid not in active
         checks = [
             ("cpus-gone", held.cpus - pools.topology.cpus, "but are no longer online"),
-            ("reservation-changed", held.cpus & pools.reserved, "but are now reserved"),
+            ("reservation-changed", held.cpus & pools.reserved, f"but are now reserved{advice}"),
             ("given-twice", held.cpus & state.shared, "and are shared as well"),
             ("pod-gone", held.cpus if pod_is_gone else CPUSet(), "which no longer runs"),
         ]
@@ -171,15 +184,21 @@ def _assignment_findings(
             if cpus:
                 sentence = f"CPUs {{cpus}} belong to {{owners}}, {what}"
                 yield Reason(code, sentence, cpus=cpus, owners=[owner(held)])
-    for one, other in itertools.combinations(state, 2):
-        if _clash(one, other):
-            sentence = "CPUs {cpus} are given twice: {owners}"
-            owners = [owner(one), owner(other)]
-            yield Reason("given-twice", sentence, cpus=one.cpus & other.cpus, owners=owners)
+    contested: dict[tuple[Assignment, ...], list[int]] = {}
+    for cpu, holders in _holders(state).items():
+        if len({held.pod_uid for held in holders}) > 1:
+            contested.setdefault(tuple(holders), []).append(cpu)
+    for rivals, ids in contested.items():
+        sentence = "CPUs {cpus} are given twice: {owners}"
+        yield Reason("given-twice", sentence, cpus=CPUSet(ids), owners=list(map(owner, rivals)))
 
 
-def _clash(one: Assignment, other: Assignment) -> bool:
-    return one.pod_uid != other.pod_uid and bool(one.cpus.mask & other.cpus.mask)
+def _holders(assignments: Iterable[Assignment]) -> dict[int, list[Assignment]]:
+    holders: dict[int, list[Assignment]] = {}
+    for assignment in assignments:
+        for cpu in assignment.cpus:
+            holders.setdefault(cpu, []).append(assignment)
+    return holders
 
 
 def _keepable(
@@ -188,13 +207,38 @@ def _keepable(
     """An assignment is kept whole or dropped: the kubelet never tops one up."""
     usable = pools.topology.cpus - pools.reserved
     sound = [a for a in held if a.cpus <= usable and (active is None or a.pod_uid in active)]
-    kept: list[Assignment] = []
+    holders = _holders(sound)
+
+    def rivals(own: Assignment) -> int:
+        return len({a[:2] for cpu in own.cpus for a in holders[cpu] if a.pod_uid != own.pod_uid})
+
     # Those with the fewest rivals first, so that one bad entry cannot push out several good.
-    for assignment in sorted(sound, key=lambda a: sum(_clash(a, other) for other in sound)):
-        if not any(_clash(assignment, other) for other in kept):
+    sound.sort(key=rivals)
+    kept = _without_clashes(sound)
+    if not kept or _state_of(kept, pools).shared or pools.settings.keep_running_pods:
+        return kept
+    # The kubelet needs one shared CPU, so free the one that costs least.
+    holders = _holders(kept)
+    freed = min(
+        holders, key=lambda cpu: (len(holders[cpu]), sum(len(a.cpus) for a in holders[cpu]))
+    )
+    kept = [assignment for assignment in kept if freed not in assignment.cpus]
+    for other in sound:
+        more = _without_clashes([*kept, other])
+        if other not in kept and _state_of(more, pools).shared:
+            kept = more
+    return kept
+
+
+def _without_clashes(assignments: Iterable[Assignment]) -> list[Assignment]:
+    """Keep each assignment whose CPUs no earlier pod has."""
+    kept, pod_of = [], dict[int, str]()
+    for assignment in assignments:
+        if all(
+            pod_of.get(cpu, assignment.pod_uid) == assignment.pod_uid for cpu in assignment.cpus
+        ):
+            pod_of.update(dict.fromkeys(assignment.cpus, assignment.pod_uid))
             kept.append(assignment)
-    while kept and not _state_of(kept, pools).shared and not pools.settings.keep_running_pods:
-        kept.remove(min(kept, key=lambda assignment: len(assignment.cpus)))
     return kept
 
 

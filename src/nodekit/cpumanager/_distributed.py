@@ -4,20 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nodekit._support.budget import Budget
 from nodekit.cpumanager._balance import Balancer, Plan, deal
 from nodekit.cpumanager._packed import take_packed
 from nodekit.cpumanager._units import Units
 
 
 def take_distributed(
-    units: Units, free: int, count: int, *, group_size: int, spread: bool, most_even: bool
+    units: Units,
+    free: int,
+    count: int,
+    budget: Budget,
+    *,
+    group_size: int,
+    spread: bool,
+    most_even: bool,
 ) -> int:
     """Return `count` of the `free` CPUs. If no even split exists, they are packed."""
     if not count or count % group_size:
         return take_packed(units, free, count, spread=spread)
     nodes = list(units.nodes.ranked(free))
     counts = [(node & free).bit_count() for node in nodes]
-    balancer = Balancer(counts, count, group_size)
+    balancer = Balancer(counts, count, group_size, budget)
     plan = next(filter(None, map(balancer.plan, _widths(units, count, group_size, counts))), None)
     if plan is None:
         return take_packed(units, free, count, spread=spread)

@@ -9,22 +9,23 @@ intersections, which are few. The CPU's own hints are never listed at all.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import attrs
 
 from nodekit._cpuset import CPUSet
-from nodekit._errors import ParseError
+from nodekit._errors import ParseError, expected
 from nodekit._hints import Hint, ResourceHints
 from nodekit._reason import Reason
-from nodekit._support.budget import Budget
+from nodekit._support.budget import SEARCH_LIMIT, Budget
 from nodekit._support.choice import Choice
 from nodekit.cpumanager._cpu_hints import CPUHints
 from nodekit.cpumanager._node_search import Distances, NodeSearch, total_distance
 from nodekit.cpumanager._topology import Topology
 
-SEARCH_LIMIT = 200_000
+MAX_HINTS = 65_536  # For one resource, apart from the first `CPUHints`.
 MAX_PAIRS = 1_000_000  # Intersections worked out for one resource.
 
 _ANYWHERE = -1  # As a mask, it has every node.
@@ -45,11 +46,13 @@ class TopologyPolicy(Choice):
 
 @attrs.frozen(kw_only=True)
 class Alignment:
-    """The best merged hint, and whether the policy accepts it."""
+    """The best merged hint, and whether the policy accepts it, in which case it is true."""
 
     hint: Hint
-    admit: bool
+    admitted: bool
     policy: TopologyPolicy
+    resources: tuple[str, ...] = ()
+    """The resources that gave hints."""
     exact: bool = True
     """False if the search stopped at its limit. The hint is then valid, but may not be the best."""
 
@@ -59,18 +62,22 @@ class Alignment:
             return Reason("not-aligned", "the topology policy is none")
         code, sentence = "aligned", "aligned to {hint}"
         if not self.hint.preferred:
-            code = "misaligned" if self.admit else "refused"
-            sentence = "no set of NUMA nodes is preferred for all resources; {policy} " + (
-                "settles for {hint}" if self.admit else "demands one"
+            code = "misaligned" if self.admitted else "refused"
+            sentence = "no set of NUMA nodes is preferred for {resources}; {policy} " + (
+                "settles for {hint}" if self.admitted else "demands one"
             )
         limited = "" if self.exact else " (the best found within the search limit)"
-        return Reason(code, sentence + limited, hint=self.hint, policy=self.policy)
+        facts = {"hint": self.hint, "policy": self.policy, "resources": self.resources}
+        return Reason(code, sentence + limited, **facts)
+
+    def __bool__(self) -> bool:
+        return self.admitted
 
     def __str__(self) -> str:
         return str(self.reason)
 
     def to_dict(self) -> dict[str, Any]:
-        verdict = {"admit": self.admit, "exact": self.exact, "reason": self.reason.to_dict()}
+        verdict = {"admitted": self.admitted, "exact": self.exact, "reason": self.reason.to_dict()}
         return self.hint.to_dict() | verdict
 
 
@@ -99,13 +106,14 @@ def merge_hints(
     """
     policy = TopologyPolicy(policy)
     if policy is TopologyPolicy.NONE:
-        return Alignment(hint=Hint(None, preferred=False), admit=True, policy=policy)
+        return Alignment(hint=Hint(None, preferred=False), admitted=True, policy=policy)
     single = policy is TopologyPolicy.SINGLE_NUMA_NODE
-    resources = [
-        hints for each in providers if each for hints in each.values() if hints is not None
-    ]
+    if isinstance(providers, Mapping):
+        raise expected("a list with one mapping of resource to hints for each provider", providers)
+    named = (item for provider in providers if provider for item in provider.items())
+    resources = [(name, hints) for name, hints in named if hints is not None]
     merge = _Merge(
-        resources,
+        [hints for _, hints in resources],
         everything=CPUSet(topology.numa_nodes).mask,
         single=single,
         distances=distance_table(topology) if prefer_closest and not single else None,
@@ -116,8 +124,9 @@ def merge_hints(
     anywhere = single and nodes == merge.everything
     return Alignment(
         hint=Hint(None if anywhere else CPUSet.from_mask(nodes), preferred=bool(preferred)),
-        admit=bool(preferred) or policy is TopologyPolicy.BEST_EFFORT,
+        admitted=bool(preferred) or policy is TopologyPolicy.BEST_EFFORT,
         policy=policy,
+        resources=tuple(name for name, _ in resources),
         exact=merge.exact,
     )
 
@@ -143,7 +152,13 @@ def _listed(hints: Iterable[Hint], *, single: bool) -> _Listed:
         alone = (1 << node for node in hints._sets.supply)
         masks = {mask for mask in alone if hints._sets.holds(mask) and hints._prefers(mask)}
         return _Listed(masks, masks)
-    pairs = [(_ANYWHERE if h.nodes is None else h.nodes.mask, h.preferred) for h in hints]
+    listed = itertools.islice(hints, MAX_HINTS + 1)
+    pairs = [
+        (_ANYWHERE if hint.nodes is None else hint.nodes.mask, hint.preferred) for hint in listed
+    ]
+    if len(pairs) > MAX_HINTS:
+        message = f"a resource has over {MAX_HINTS} hints; give only those over nodes that have it"
+        raise ParseError(message, code="too-large")
     preferred = {mask for mask, is_preferred in pairs if is_preferred}
     if single:
         narrow = {mask for mask in preferred if mask.bit_count() == 1}  # _ANYWHERE counts as one.

@@ -64,7 +64,8 @@ class NodeSearch:
             if partial is None:
                 stack.pop()
             elif (best or self._rule) and not self._budget.spend(partial.below + _STEP_OVERHEAD):
-                return best and self._improved_by_swaps(best.nodes)
+                nodes = best.nodes if best else self._from_richest_sockets(size)
+                return self._improved_by_swaps(nodes) if nodes and self._distances else nodes
             elif not self._can_meet_rule(partial) or (
                 best and self._least_distance(partial) >= best.distance
             ):
@@ -120,6 +121,27 @@ class NodeSearch:
             by_new_socket[new & -new] += supply
         in_touched = by_new_socket.pop(0, 0)
         return in_touched + sum(n for _, n in by_new_socket.most_common(spare)) >= partial.need
+
+    def _from_richest_sockets(self, size: int) -> int | None:
+        """Build a set that meets the rule, so that the budget never decides admission."""
+        sets, rule = self._sets, self._rule
+        if rule is None:
+            return None
+        by_socket: Counter[int] = Counter()
+        for node, supply in sets.supply.items():
+            by_socket[rule.sockets_of[node]] += supply
+        sockets = rule.touched(sets.required)
+        for richest, _ in by_socket.most_common():
+            if (sockets | richest).bit_count() <= rule.wanted:
+                sockets |= richest
+        inside = [node for node in self._optional if not rule.sockets_of[node] & ~sockets]
+        inside.sort(key=lambda node: -sets.supply[node])
+        nodes = sets.required | sum(1 << n for n in inside[: size - sets.required.bit_count()])
+        return (
+            nodes
+            if nodes.bit_count() == size and sets.holds(nodes) and rule.accepts(nodes)
+            else None
+        )
 
     def _least_distance(self, partial: _Partial) -> int:
         """At best, each node still to come has its nearest neighbours as companions."""

@@ -31,7 +31,9 @@ def admit(pod: Pod, state: State, pools: Pools, providers: Sequence[HintProvider
         draft.place_all()
     except Rejected as rejected:
         after = state.without(pod.uid)
-        return Admission(pod=pod, placements={}, rejection=rejected.rejection, state=after)
+        return Admission(
+            pod=pod, placements=FrozenDict(), rejection=rejected.rejection, state=after
+        )
     assignments = {**state.assignments, pod.uid: draft.held}
     after = attrs.evolve(state, shared=draft.shared, assignments=assignments)
     return Admission(pod=pod, placements=FrozenDict(draft.placements), rejection=None, state=after)
@@ -44,7 +46,7 @@ class _Draft:
         self, pod: Pod, state: State, pools: Pools, providers: Sequence[HintProvider]
     ) -> None:
         self._pod, self._pools, self._providers = pod, pools, providers
-        self._topology, self._settings = pools.topology, pools.settings
+        self._topology, self._settings = pools.offered, pools.settings
         self._reusable = CPUSet()  # Left by init containers that will have finished.
         self.shared = state.shared
         self.held = dict(state.assignments.get(pod.uid, {}))
@@ -76,7 +78,7 @@ class _Draft:
             prefer_closest=settings.prefer_closest,
             search_limit=settings.search_limit,
         )
-        if not alignment.admit:
+        if not alignment:
             count = container_demand(self._pod, container) if container else pod_demand(self._pod)
             raise _rejections.misaligned(container, alignment, count, self._available, self._pools)
         return alignment
@@ -118,16 +120,18 @@ class _Draft:
         count, cpus = container_demand(self._pod, container), self.held.get(container.name)
         if self._settings.full_cores_only and not (cpus and self._settings.keep_running_pods):
             self._require_whole_cores(container, count)
-        reason = _KEPT
+        reason, exact = _KEPT, True
         if cpus is None:
-            cpus = self.held[container.name] = self._allocate(container, count, alignment.hint)
+            cpus, exact = self._allocate(container, count, alignment.hint)
+            self.held[container.name] = cpus
             self.shared -= cpus
-            reason = _granted(count, cpus & self._reusable, alignment)
+            reason = _granted(count, cpus & self._reusable, alignment, exact=exact)
         if container.kind is ContainerKind.INIT:
             self._reusable |= cpus
         else:
             self._reusable -= cpus
-        return Placement(cpus=cpus, reason=reason, alignment=alignment)
+        exact = exact and alignment.exact
+        return Placement(cpus=cpus, reason=reason, alignment=alignment, exact=exact)
 
     def _require_whole_cores(self, container: Container, count: int) -> None:
         topology = self._topology
@@ -135,20 +139,21 @@ class _Draft:
             raise _rejections.part_of_a_core(container, count, topology.threads_per_core)
         # Like the kubelet, this counts neither reusable CPUs nor those the container holds.
         free = self._available
-        for cpu in self._pools.reserved:
+        for cpu in self._pools.reserved & topology.cpus:
             free -= topology.cores[topology.cpu(cpu).core]
         if count > len(free):
             raise _rejections.too_few_cores(container, count, free, topology.threads_per_core)
 
-    def _allocate(self, container: Container, count: int, hint: Hint) -> CPUSet:
+    def _allocate(self, container: Container, count: int, hint: Hint) -> tuple[CPUSet, bool]:
         """Take as many as there are inside the hint, and the rest from anywhere."""
         candidates = self._available | self._reusable
         aligned = candidates & self._cpus_near(hint)
-        cpus = take(self._topology, self._settings, min(count, len(aligned)), aligned)
+        cpus, exact = take(self._topology, self._settings, min(count, len(aligned)), aligned)
         rest, missing = candidates - cpus, count - len(cpus)
         if missing > len(rest):
             raise _rejections.too_few_cpus(container, count, candidates, aligned=len(cpus))
-        return cpus | take(self._topology, self._settings, missing, rest)
+        more, also_exact = take(self._topology, self._settings, missing, rest)
+        return cpus | more, exact and also_exact
 
     def _cpus_near(self, hint: Hint) -> CPUSet:
         topology = self._topology
@@ -158,10 +163,12 @@ class _Draft:
         return CPUSet.from_mask(near)
 
 
-def _granted(count: int, reused: CPUSet, alignment: Alignment) -> Reason:
+def _granted(count: int, reused: CPUSet, alignment: Alignment, *, exact: bool) -> Reason:
     sentence = "Guaranteed, with a whole request of {count}"
     if reused:
         sentence += "; reuses {reused} from an init container"
     if alignment.policy is not TopologyPolicy.NONE:
         sentence += "; {alignment}"
+    if not exact:
+        sentence += "; distributed as evenly as was found within the search limit"
     return Reason("exclusive", sentence, count=count, reused=reused, alignment=alignment)

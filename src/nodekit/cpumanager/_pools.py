@@ -6,9 +6,10 @@ import attrs
 
 from nodekit._cpuset import CPUSet
 from nodekit._errors import ParseError
+from nodekit._support.budget import Budget
 from nodekit.cpumanager._merge import TopologyPolicy
 from nodekit.cpumanager._settings import Policy, Settings, check_numa_nodes, check_reserved_cpus
-from nodekit.cpumanager._take import take_cpus
+from nodekit.cpumanager._take import take_within
 from nodekit.cpumanager._topology import Topology
 
 
@@ -18,6 +19,8 @@ class Pools:
 
     topology: Topology
     settings: Settings
+    offered: Topology
+    """The part of the machine that `allocate_from` leaves, whose shape is what takes go by."""
     reserved: CPUSet = attrs.field(factory=CPUSet)
     allocatable: CPUSet = attrs.field(factory=CPUSet)
     """What may be given to a container as its own."""
@@ -33,7 +36,7 @@ def divide(topology: Topology, settings: Settings) -> Pools:
             topology, prefer_closest=settings.prefer_closest, most=settings.max_numa_nodes
         )
     if settings.policy is Policy.NONE:
-        return Pools(topology=topology, settings=settings)
+        return Pools(topology=topology, settings=settings, offered=topology)
     if settings.align_by_socket and topology.num_sockets > topology.num_numa_nodes:
         message = f"align-by-socket needs at least one NUMA node a socket; this has {topology}"
         raise ParseError(message, code="more-sockets-than-numa-nodes")
@@ -42,22 +45,35 @@ def divide(topology: Topology, settings: Settings) -> Pools:
         raise ParseError(message, code="cannot-reserve")
 
     cpus = topology.cpus
-    reserved = settings.reserved_cpus or take(topology, settings, settings.reserved_count, cpus)
-    offered = cpus if settings.allocate_from is None else cpus & settings.allocate_from
+    reserved = settings.reserved_cpus or take(topology, settings, settings.reserved_count, cpus)[0]
+    offered = _offered(topology, settings)
     return Pools(
         topology=topology,
         settings=settings,
+        offered=topology.without(cpus - offered) if offered and offered != cpus else topology,
         reserved=reserved,
         allocatable=offered - reserved,
         managed=cpus - reserved if settings.strict_reservation else cpus,
     )
 
 
-def take(topology: Topology, settings: Settings, count: int, available: CPUSet) -> CPUSet:
-    """Take CPUs in the way that the policy's options ask for."""
-    return take_cpus(
+def _offered(topology: Topology, settings: Settings) -> CPUSet:
+    if (allowed := settings.allocate_from) is None:
+        return topology.cpus
+    if not settings.full_cores_only:
+        return topology.cpus & allowed
+    return CPUSet(cpu for core in topology.cores.values() if core <= allowed for cpu in core)
+
+
+def take(
+    topology: Topology, settings: Settings, count: int, available: CPUSet
+) -> tuple[CPUSet, bool]:
+    """Take CPUs as the policy's options ask. Also return whether the search was exhaustive."""
+    budget = Budget(settings.search_limit)
+    cpus = take_within(
         topology,
         count,
+        budget,
         available=available,
         spread_over_cores=settings.spread_over_cores,
         align_to_cache=settings.align_to_cache,
@@ -65,3 +81,4 @@ def take(topology: Topology, settings: Settings, count: int, available: CPUSet) 
         group_size=topology.threads_per_core if settings.full_cores_only else 1,
         most_even=settings.most_even,
     )
+    return cpus, not budget.exhausted

@@ -20,16 +20,19 @@ class Rejected(Exception):
 def misaligned(
     container: Container | None, alignment: Alignment, count: int, available: CPUSet, pools: Pools
 ) -> Rejected:
+    free = (len(cpus & available) for cpus in pools.topology.numa_nodes.values())
+    sentence = "for {subject}, {alignment}"
+    if "cpu" in alignment.resources:
+        sentence += "; it wants {count} exclusive CPUs, and the emptiest NUMA node has {free} free"
     return Rejected(
         "TopologyAffinityError",
         "Resources cannot be allocated with Topology locality",
         Reason(
             "topology-affinity",
-            "{subject} wants {count} exclusive CPUs, and the NUMA nodes have {free} free; "
-            "{alignment}",
+            sentence,
             subject=f"container {container.name}" if container else "the pod",
             count=count,
-            free=[len(cpus & available) for cpus in pools.topology.numa_nodes.values()],
+            free=max(free),
             alignment=alignment,
         ),
     )

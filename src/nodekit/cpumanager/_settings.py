@@ -9,9 +9,10 @@ import attrs
 from nodekit._cpuset import CPUSet
 from nodekit._errors import ParseError, expected, raise_problems
 from nodekit._support import scalars
+from nodekit._support.budget import SEARCH_LIMIT
 from nodekit._support.choice import Choice
 from nodekit._support.validators import between
-from nodekit.cpumanager._merge import SEARCH_LIMIT, TopologyPolicy, distance_table
+from nodekit.cpumanager._merge import TopologyPolicy, distance_table
 from nodekit.cpumanager._topology import Topology
 
 
@@ -89,7 +90,7 @@ class Settings:
     max_numa_nodes: int | None = attrs.field(default=None, validator=between(1))
     """Refuse larger machines, as the kubelet must. nodekit needs no such limit."""
     search_limit: int = attrs.field(default=SEARCH_LIMIT, validator=between(0))
-    """As in `merge_hints`."""
+    """As in `merge_hints` and `take_cpus`."""
 
     allocate_from: CPUSet | None = attrs.field(
         default=None, converter=attrs.converters.optional(CPUSet)

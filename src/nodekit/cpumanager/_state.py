@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 import attrs
 
 from nodekit._cpuset import CPUSet, CPUSetLike
+from nodekit._errors import NodekitError
 from nodekit._support.frozen import FrozenDict
+
+
+class CheckpointError(NodekitError):
+    """A saved state cannot be read, used or written. The file is left as it was."""
 
 
 class Assignment(NamedTuple):
@@ -29,16 +34,22 @@ class Assignment(NamedTuple):
         return {"pod_uid": self.pod_uid, "container": self.container, "cpus": str(self.cpus)}
 
 
+class _Sets(FrozenDict[str, CPUSet]):
+    """Already converted and sorted, so that a change to one pod does not redo the others."""
+
+    __slots__ = ()
+
+
 def _sets(named: Mapping[str, CPUSetLike]) -> Mapping[str, CPUSet]:
-    return FrozenDict(
-        {name: cpus if isinstance(cpus, CPUSet) else CPUSet(cpus) for name, cpus in named.items()}
-    )
+    if isinstance(named, _Sets):
+        return named
+    return _Sets({name: CPUSet(named[name]) for name in sorted(named)})
 
 
 def _sets_by_pod(
     pods: Mapping[str, Mapping[str, CPUSetLike]],
 ) -> Mapping[str, Mapping[str, CPUSet]]:
-    return FrozenDict({uid: _sets(containers) for uid, containers in pods.items() if containers})
+    return FrozenDict({uid: _sets(pods[uid]) for uid in sorted(pods) if pods[uid]})
 
 
 @attrs.frozen(kw_only=True)

@@ -29,6 +29,9 @@ class Manifests:
     def __iter__(self) -> Iterator[Pod]:
         return iter(self.pods)
 
+    def __len__(self) -> int:
+        return len(self.pods)
+
 
 class _Found(NamedTuple):
     where: tuple[str, ...]

@@ -13,7 +13,7 @@ from nodekit._pod import Container, Pod, read_pods
 from nodekit._reason import Reason
 from nodekit._stats import Summary
 from nodekit.cgroups import Driver
-from nodekit.cpumanager import State
+from nodekit.cpumanager import State, diagnose
 from nodekit.node._admission import Admitter, Verdict
 from nodekit.node._explanation import CgroupFiles, ContainerOutcome, Explanation, PodOutcome
 from nodekit.node._node import Node
@@ -36,7 +36,8 @@ def explain(
         stats: The pods' usage, as anything that `Summary.from_object` reads. With it, the
             result has an eviction order.
         cpu_state: The CPU assignments to start from, such as a node's checkpoint. By default
-            the node is empty.
+            the node is empty. With it, pods that it names or that are running keep their place,
+            and only the others are judged.
         conditions: The pressure that the node reports while the pods arrive.
     """
     given = read_pods(pods)
@@ -46,9 +47,11 @@ def explain(
     settings = node.config.qos
     allocatable = qos.node_allocatable(node.machine, settings=settings)
 
-    admitter = Admitter(node, allocatable.allocatable, state=cpu_state, conditions=conditions)
-    verdicts = admitter.admit_all(given)
+    admitter = Admitter(node, allocatable.allocatable, conditions)
+    verdicts = admitter.admit_all(given, cpu_state)
     state = admitter.cpu_manager.state
+    faults = diagnose(state, node.topology, node.config.cpu_manager).findings if cpu_state else ()
+    clashes = [fault for fault in faults if fault.code == "given-twice"]
     # One that was refused before and fits now must not pass for finished.
     running = [_unfinished(verdict.pod) for verdict in verdicts if verdict.runs]
     levels = attrs.asdict(
@@ -63,7 +66,7 @@ def explain(
         cpu_state=state,
         reserved_cpus=admitter.cpu_manager.reserved,
         ranking=ranking,
-        notes=(*node.config.notes, *_notes(given, admitter, ranking or ())),
+        notes=(*node.config.notes, *clashes, *_notes(given, admitter, ranking or ())),
     )
 
 
@@ -158,8 +161,8 @@ def _notes(
         yield Reason("unchecked-resources", sentence, resources=sorted(admitter.unchecked))
     if count := len(admitter.cpu_manager.state.assignments.keys() - {pod.uid for pod in pods}):
         sentence = (
-            "pods that only the checkpoint names ({count}) count with their exclusive CPUs alone; "
-            "list the node's pods too, to count all their requests"
+            "pods that only the checkpoint names ({count}) count with their largest assignment "
+            "alone; list the node's pods too, to count all their requests"
         )
         yield Reason("unlisted-pods", sentence, count=count)
     if count := sum(1 for candidate in ranking if not candidate.measured.stats):

@@ -85,6 +85,7 @@ class PodOutcome:
             "reason": self.rejection and self.rejection.status_reason,
             "message": self.rejection and self.rejection.message,
             "rejection": self.rejection and self.rejection.reason.to_dict(),
+            "runs": self.cgroup is not None,
             "finished": self.finished,
             "preempts": [victim.full_name for victim in self.preempts],
             "preempted_by": self.preempted_by and self.preempted_by.full_name,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from nodekit._pod import Pod, QoSClass, ResourceList
 from nodekit._reason import Reason, Rejection
@@ -15,8 +15,12 @@ _SENTENCES = {
     "cpu": "it requests {requested}m of cpu, with {used}m of {capacity}m taken",
 }
 _SENTENCE_FOR_SIZES = (
-    "it requests {requested:bytes} of {resource}, with {used:bytes} of {capacity:bytes} taken"
+    "it requests {requested:bytes} of {resource}, which is {missing:bytes} more than is left"
 )
+
+
+Demand: TypeAlias = tuple[Pod, Counter[str]]
+"""A pod, and how much of each resource it counts for."""
 
 
 class Shortage(NamedTuple):
@@ -39,17 +43,13 @@ class Shortage(NamedTuple):
                 f"Node didn't have enough resource: {self.resource}, requested: {self.requested}, "
                 f"used: {self.used}, capacity: {self.capacity}"
             ),
-            reason=Reason("does-not-fit", sentence, **self._asdict()),
+            reason=Reason("does-not-fit", sentence, missing=self.missing, **self._asdict()),
         )
 
 
 def counted(amounts: ResourceList) -> Counter[str]:
     """Turn quantities into the integers that the kubelet adds up."""
     return Counter({n: q.milli_value if n == "cpu" else q.value for n, q in amounts.items()})
-
-
-def demand(pod: Pod) -> Counter[str]:
-    return counted(pod.requests) + Counter(pods=1)
 
 
 def shortages(
@@ -65,22 +65,22 @@ def shortages(
 
 
 def victims(
-    critical: Pod, running: Iterable[Pod], short: Sequence[Shortage]
+    critical: Pod, running: Iterable[Demand], short: Sequence[Shortage]
 ) -> list[Pod] | Rejection:
     """Choose the pods that a critical pod preempts, or refuse it if they cannot free enough.
 
     A class is touched only for what all the classes below it could not free.
     """
     missing = Counter({shortage.resource: shortage.missing for shortage in short})
-    lower = [pod for pod in running if _may_preempt(critical, pod)]
-    if beyond_reach := missing - _total(lower):
+    lower = [(pod, demand) for pod, demand in running if _may_preempt(critical, pod)]
+    if beyond_reach := _left_after(missing, lower):
         return _cannot_preempt(beyond_reach)
-    chosen: list[Pod] = []
+    chosen: list[Demand] = []
     for qos_class in (QoSClass.GUARANTEED, QoSClass.BURSTABLE, QoSClass.BEST_EFFORT):
-        candidates = [pod for pod in lower if pod.qos_class is qos_class]
-        lower = [pod for pod in lower if pod.qos_class is not qos_class]
-        chosen += _fewest(candidates, missing - _total(lower) - _total(chosen))
-    return chosen
+        candidates = [each for each in lower if each[0].qos_class is qos_class]
+        lower = [each for each in lower if each[0].qos_class is not qos_class]
+        chosen += _fewest(candidates, _left_after(missing, lower + chosen))
+    return [pod for pod, _ in chosen]
 
 
 def _may_preempt(critical: Pod, other: Pod) -> bool:
@@ -90,24 +90,22 @@ def _may_preempt(critical: Pod, other: Pod) -> bool:
     return mine is not None and theirs is not None and mine > theirs
 
 
-def _total(pods: Iterable[Pod]) -> Counter[str]:
-    return sum(map(demand, pods), Counter())
+def _left_after(missing: Counter[str], freed: Sequence[Demand]) -> Counter[str]:
+    return +Counter({n: short - sum(d[n] for _, d in freed) for n, short in missing.items()})
 
 
-def _fewest(candidates: Iterable[Pod], missing: Counter[str]) -> list[Pod]:
+def _fewest(candidates: list[Demand], missing: Counter[str]) -> Iterator[Demand]:
     """Keep taking the pod that comes closest to covering what is missing; of equals, the least."""
-    demands = {pod: demand(pod) for pod in candidates}
 
-    def distance(pod: Pod) -> tuple[float, int, int, str]:
-        left = missing - demands[pod]
-        uncovered = sum((amount / missing[name]) ** 2 for name, amount in left.items())
-        return uncovered, demands[pod]["memory"], demands[pod]["cpu"], pod.full_name
+    def distance(index: int) -> tuple[float, int, int, str]:
+        pod, demand = candidates[index]
+        uncovered = sum((max(short - demand[n], 0) / short) ** 2 for n, short in missing.items())
+        return uncovered, demand["memory"], demand["cpu"], pod.full_name
 
-    chosen = []
     while missing:
-        chosen.append(min(demands, key=distance))
-        missing = missing - demands.pop(chosen[-1])
-    return chosen
+        best = candidates.pop(min(range(len(candidates)), key=distance))
+        missing = _left_after(missing, [best])
+        yield best
 
 
 def _cannot_preempt(missing: Mapping[str, int]) -> Rejection:

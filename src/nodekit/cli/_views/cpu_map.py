@@ -12,12 +12,14 @@ from rich.text import Text
 from nodekit._cpuset import CPUSet
 from nodekit._pod import ContainerKind
 from nodekit.cli._views.page import Page
+from nodekit.cli._views.topology import special_cpus
 from nodekit.cpumanager import CPU, Policy, Topology
 from nodekit.node import Explanation
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase + string.digits
 _COLOURS = ("cyan", "yellow", "magenta", "green", "blue", "red")
-_LABEL_WIDTH = 32
+_LIST_WIDTH = 15
+_LABEL_WIDTH = 17 + _LIST_WIDTH
 
 
 class Owner(NamedTuple):
@@ -30,9 +32,15 @@ class Owner(NamedTuple):
 def show_cpu_map(page: Page, result: Explanation) -> None:
     topology, owners = result.node.topology, _owners(result)
     marks = {cpu: owner.mark for owner in reversed(owners) for cpu in owner.cpus}
-    page.heading("CPUs (a mark is a thread, a group is a core, and | parts L3 caches)")
+    has_bars = len({(c.socket, c.numa_node, c.uncore_cache) for c in topology.threads}) > len(
+        {(c.socket, c.numa_node) for c in topology.threads}
+    )
+    page.heading(
+        f"CPUs (a mark is a thread, a group is a core{', | divides L3 caches' * has_bars})"
+    )
     rows = _rows(topology, marks, width=max(page.width - _LABEL_WIDTH, 16))
-    page.table(["Socket", "NUMA", "Cores", "Owners"], rows, right={0, 1})
+    page.table(["Socket", "NUMA", "CPUs", "Owners"], rows, right={0, 1})
+    page.facts(special_cpus(topology))
     page.line("")
     page.table(["", "Owner", "CPUs", "Why"], owners)
 
@@ -63,8 +71,7 @@ def _owners(result: Explanation) -> list[Owner]:
             if kind is ContainerKind.INIT
         ),
     ]
-    letters = itertools.chain(_LETTERS, itertools.repeat("*"))
-    marks = map(Text, letters, itertools.cycle(_COLOURS))
+    marks = map(Text, itertools.cycle(_LETTERS), itertools.cycle(_COLOURS))
     owners = [Owner(next(marks), name, cpus or CPUSet(), why) for name, cpus, why in entries]
     reserved, shared = result.reserved_cpus, result.cpu_state.shared
     if reserved:
@@ -73,7 +80,7 @@ def _owners(result: Explanation) -> list[Owner]:
     if result.node.config.cpu_manager.policy is Policy.NONE:
         shared, why = result.node.topology.cpus, "the CPU manager's policy is none"
     else:
-        why = "for all other containers: only Guaranteed pods get their own"
+        why = "for all but whole requests of Guaranteed pods"
     return [*owners, Owner(Text(".", "dim"), "shared", shared, why)]
 
 
@@ -95,8 +102,8 @@ def _rows(
         per_line = -(-len(in_node) // lines)
         for start in range(0, len(in_node), per_line):
             line = in_node[start : start + per_line]
-            ids = [core.id for core in line]
-            span = f"{min(ids)}..{max(ids)}" if len(ids) > 1 else ids[0]
+            cpus = CPUSet(cpu for core in line for cpu in topology.cores[core.id])
+            span = cpus if len(str(cpus)) <= _LIST_WIDTH else f"{len(cpus)}, from {min(cpus)}"
             yield [*(labels if start == 0 else ("", "")), span, _draw(line, topology, marks)]
 
 

@@ -14,13 +14,7 @@ _MOST_DISTANCE_COLUMNS = 16
 def show_topology(topology: Topology) -> None:
     page = Page()
     page.line(topology, "bold")
-    special = {
-        "Offline": topology.offline_cpus,
-        "Efficiency cores": topology.efficiency_cpus,
-        "Isolated": topology.isolated_cpus,
-        "NUMA nodes without CPUs": CPUSet(topology.cpuless_nodes),
-    }
-    page.facts((label, ids) for label, ids in special.items() if ids)
+    page.facts(special_cpus(topology))
     page.line("")
 
     groups: defaultdict[tuple[int, int, int], list[CPU]] = defaultdict(list)
@@ -36,6 +30,16 @@ def show_topology(topology: Topology) -> None:
     )
     if len(topology.distances) > 1:
         _show_distances(page, topology)
+
+
+def special_cpus(topology: Topology) -> list[tuple[str, CPUSet]]:
+    special = {
+        "Offline": topology.offline_cpus,
+        "Efficiency cores": topology.efficiency_cpus,
+        "Isolated": topology.isolated_cpus,
+        "NUMA nodes without CPUs": CPUSet(topology.cpuless_nodes),
+    }
+    return [(label, ids) for label, ids in special.items() if ids]
 
 
 def _show_distances(page: Page, topology: Topology) -> None:
