@@ -1,13 +1,12 @@
 """Reading a topology from an unpacked sysfs dump, with a warm page cache."""
 
-import contextlib
 import ctypes
 import ctypes.util
 import os
 import tempfile
 from unittest import mock
 
-from benchmarks.harness import Figure, check, measure
+from benchmarks.harness import Figure, bare_reads, check, measure
 from nodekit import Host, cpumanager
 from tests.archives import unpack
 from tests.conformance.replay import BUNDLED
@@ -31,7 +30,7 @@ def _figures(name, root, context):
     def discover():
         return cpumanager.discover_topology(Host(root))
 
-    ours, bare = measure(discover, _bare_reads(discover))
+    ours, bare = measure(discover, bare_reads(discover, listings=True))
     label = f"{name}, {discover().num_cpus} CPUs"
     yield Figure(label, ours, "bare reads", bare, within=1.5)
     if name in GO_MS:
@@ -45,31 +44,6 @@ def _figures(name, root, context):
         check(load(), discover().num_cpus)
         ours, hwloc = measure(discover, load)
     yield Figure(label, ours, "libhwloc", hwloc, faster_by=1)
-
-
-def _bare_reads(discover):
-    """Return a function that opens and lists what discovery does, and parses nothing."""
-    with (
-        mock.patch("os.open", wraps=os.open) as opened,
-        mock.patch("os.listdir", wraps=os.listdir) as listed,
-    ):
-        discover()
-    files = [call.args[0] for call in opened.call_args_list]
-    directories = [call.args[0] for call in listed.call_args_list]
-
-    def read():
-        for path in files:
-            try:
-                descriptor = os.open(path, os.O_RDONLY)
-            except FileNotFoundError:
-                continue
-            os.read(descriptor, 4096)
-            os.close(descriptor)
-        for path in directories:
-            with contextlib.suppress(FileNotFoundError):
-                os.listdir(path)
-
-    return read
 
 
 def _hwloc_loader(hwloc):

@@ -1,10 +1,13 @@
 """Timing, calibration and the report."""
 
+import contextlib
+import os
 import statistics
 import time
 import timeit
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 BATCH_SECONDS = 0.05
 BATCHES = 9
@@ -65,6 +68,31 @@ def measure(*functions):
     ]
     medians = [statistics.median(column) for column in zip(*batches, strict=True)]
     return medians[0] if len(medians) == 1 else medians
+
+
+def bare_reads(function, *, listings):
+    """Return a function that reads, and perhaps lists, what this one does, and parses nothing."""
+    with (
+        mock.patch("os.open", wraps=os.open) as opened,
+        mock.patch("os.listdir", wraps=os.listdir) as listed,
+    ):
+        function()
+    files = [call.args[0] for call in opened.call_args_list]
+    directories = [call.args[0] for call in listed.call_args_list if listings]
+
+    def read():
+        for path in files:
+            try:
+                descriptor = os.open(path, os.O_RDONLY)
+            except FileNotFoundError:
+                continue
+            os.read(descriptor, 4096)
+            os.close(descriptor)
+        for path in directories:
+            with contextlib.suppress(FileNotFoundError):
+                os.listdir(path)
+
+    return read
 
 
 def check(answer, expected):

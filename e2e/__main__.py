@@ -14,15 +14,24 @@ HERE = Path(__file__).parent
 RUNS = {
     "checkpoint": ("test_checkpoint.py", "--smp 1x3x2"),
     "admission": ("test_admission.py", "--smp 2 --mem 3G"),
+    **{
+        f"{test}-{version}-{driver}": (f"test_{test}.py", f"--cgroup {version} --driver {driver}")
+        for test in ("cgroups", "doctor")
+        for version in ("v1", "v2")
+        for driver in ("cgroupfs", "systemd")
+    },
 }
 
 
 def main():
     parser = argparse.ArgumentParser(prog="e2e", description=__doc__)
-    parser.add_argument("runs", nargs="*", metavar="RUN", help=", ".join(RUNS))
-    names = parser.parse_args().runs or list(RUNS)
-    if unknown := set(names) - set(RUNS):
+    parser.add_argument(
+        "runs", nargs="*", metavar="RUN", help=f"names, or their beginnings: {', '.join(RUNS)}"
+    )
+    prefixes = parser.parse_args().runs or [""]
+    if unknown := [each for each in prefixes if not any(name.startswith(each) for name in RUNS)]:
         parser.error(f"no such run: {', '.join(unknown)}")
+    names = [name for name in RUNS if name.startswith(tuple(prefixes))]
 
     with tempfile.TemporaryDirectory() as scratch:
         site = _pack(Path(scratch, "site"))
@@ -36,7 +45,10 @@ def main():
 def _pack(site):
     """The guest has no network, so nodekit and pytest travel with the job."""
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*install, "--no-compile", "--target", site, HERE.parent, "pytest"], check=True)
+    subprocess.run(
+        [*install, "--no-compile", "--target", site, f"{HERE.parent}[systemd]", "pytest"],
+        check=True,
+    )
     shutil.copytree(HERE / "tests", site / "e2e_tests")
     # Compiling under emulation is slow, and the copy does not keep modification times.
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH

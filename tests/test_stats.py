@@ -10,6 +10,7 @@ from nodekit import (
     PidStats,
     PodStats,
     Summary,
+    VolumeStats,
 )
 from tests.builders import places, pod, pod_stats, refusal, summary
 
@@ -52,7 +53,7 @@ def test_each_number_of_a_pod_lands_in_its_field():
             uid="uid-web",
             memory=MemoryStats(working_set_bytes=1),
             containers=(ContainerStats(name="app", rootfs=used[2], logs=used[3]),),
-            volumes=(("tmp", used[4]),),
+            volumes=(VolumeStats(name="tmp", used_bytes=4),),
             process_count=5,
             ephemeral_storage=used[6],
         ),

@@ -11,6 +11,7 @@ from nodekit._support.lazy import lazy_exports
 __all__ = [
     "CPUSet",
     "CPUSetLike",
+    "CPUStats",
     "Clock",
     "Container",
     "ContainerKind",
@@ -33,6 +34,7 @@ __all__ = [
     "PidStats",
     "Pod",
     "PodStats",
+    "Pressure",
     "QoSClass",
     "Quantity",
     "QuantityLike",
@@ -42,11 +44,15 @@ __all__ = [
     "ResourceList",
     "Resources",
     "Signal",
+    "Stall",
     "Summary",
+    "SwapStats",
     "Threshold",
     "Toleration",
+    "Usage",
     "ValidationError",
     "Volume",
+    "VolumeStats",
     "parse_thresholds",
 ]
 
@@ -77,12 +83,18 @@ if TYPE_CHECKING:
     from nodekit._reason import Reason, Rejection
     from nodekit._stats import (
         ContainerStats,
+        CPUStats,
         FilesystemStats,
         MemoryStats,
         NodeStats,
         PidStats,
         PodStats,
+        Pressure,
+        Stall,
         Summary,
+        SwapStats,
+        Usage,
+        VolumeStats,
     )
     from nodekit._support.loop import Loop
     from nodekit._thresholds import Percentage, Signal, Threshold, parse_thresholds

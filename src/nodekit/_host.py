@@ -45,6 +45,15 @@ class Host:
             kubelet=Path(kubelet or Path(root, "var/lib/kubelet")),
         )
 
+    def as_seen_inside(self, path: Path) -> Path:
+        """Return one of this host's paths as the host itself knows it, if it is under `root`."""
+        return "/" / path.relative_to(self.root) if path.is_relative_to(self.root) else path
+
+    @property
+    def page_size(self) -> int:
+        """The size of a memory page. A copy of a host does not say, and gets the usual 4096."""
+        return os.sysconf("SC_PAGE_SIZE") if self.is_live else 4096
+
     @property
     def is_live(self) -> bool:
         """Whether `proc` is a running kernel's, and not a copy of its files."""

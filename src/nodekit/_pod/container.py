@@ -12,6 +12,7 @@ from nodekit._pod.resources import (
     ResourceList,
     as_resource_list,
     read_requests_and_limits,
+    read_resource_list,
 )
 from nodekit._support import scalars
 from nodekit._support.choice import Choice
@@ -44,11 +45,11 @@ class Container:
     )
     allocated: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list, kw_only=True)
     """The requests that the kubelet has granted, from the status. A resize can lag the spec."""
+    id: str | None = attrs.field(default=None, kw_only=True)
+    """The runtime's id for its latest run, from the status, without the runtime's prefix."""
 
 
-def read_container(
-    fields: Fields, allocated: Mapping[str, ResourceList], *, init: bool
-) -> Container:
+def read_container(fields: Fields, statuses: Mapping[str, Fields], *, init: bool) -> Container:
     fields.require("name", "the container's name")
     requests, limits = read_requests_and_limits(fields.child("resources"))
     for misplaced in ("requests", "limits"):
@@ -60,6 +61,13 @@ def read_container(
         restarts = fields.get("restartPolicy", _RestartPolicy) is _RestartPolicy.ALWAYS
         kind = ContainerKind.SIDECAR if restarts else ContainerKind.INIT
     name = fields.get("name", scalars.text, "")
+    if (status := statuses.get(name)) is None:
+        return Container(name, requests=requests, limits=limits, kind=kind)
     return Container(
-        name, requests=requests, limits=limits, kind=kind, allocated=allocated.get(name, NOTHING)
+        name,
+        requests=requests,
+        limits=limits,
+        kind=kind,
+        allocated=read_resource_list(status, "allocatedResources"),
+        id=status.get("containerID", scalars.text, "").rpartition("://")[2] or None,
     )

@@ -84,13 +84,13 @@ def _check_pod_level(pod: Pod, spec: Fields) -> None:
 
 def _read_containers(spec: Fields, status: Fields) -> tuple[list[Container], list[Container]]:
     names = set()
-    allocated = {
-        entry.get("name", scalars.text, ""): read_resource_list(entry, "allocatedResources")
+    statuses = {
+        entry.get("name", scalars.text, ""): entry
         for entry in status.children("initContainerStatuses") + status.children("containerStatuses")
     }
 
     def read(fields: Fields, *, init: bool) -> Container:
-        container = read_container(fields, allocated, init=init)
+        container = read_container(fields, statuses, init=init)
         if container.name and container.name in names:
             message = f"{quote(container.name)} is taken; give each container its own name"
             fields.report("name", ParseError(message, code="duplicate"))

@@ -18,12 +18,15 @@ _CHUNK = 1 << 16
 _PAGE = 4096
 _SHORT_READ = _PAGE // 2  # The kernel hands over a long file in pieces of almost a page.
 # ENODEV: the cgroup or device went away after the open. ESRCH: the process did.
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH)
+# EOPNOTSUPP: a pressure file on a kernel booted with psi=0.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH, errno.EOPNOTSUPP)
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)  # A FIFO in a recording must not hang us.
 
 
-def read_bytes(path: PathLike) -> bytes | None:
+def read_bytes(path: PathLike | None) -> bytes | None:
     """Return a file's content, or None if there is no such file."""
+    if path is None:
+        return None
     try:
         descriptor = os.open(path, _FLAGS)
         try:
@@ -37,10 +40,10 @@ def read_bytes(path: PathLike) -> bytes | None:
         raise unreadable(path, error) from error
 
 
-def read(path: PathLike, parse: Callable[[str], T]) -> T | None:
+def read(path: PathLike | None, parse: Callable[[str], T]) -> T | None:
     """Return a file's parsed content, or None if there is no such file."""
     data = read_bytes(path)
-    return None if data is None else parse_content(path, data, parse)
+    return None if path is None or data is None else parse_content(path, data, parse)
 
 
 def parse_content(path: PathLike, data: bytes, parse: Callable[[str], T]) -> T:

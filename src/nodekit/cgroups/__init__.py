@@ -1,23 +1,58 @@
-"""Cgroup names for both drivers, and cgroup values as the files of v1 or v2."""
+"""Kubernetes' cgroups on v1, hybrid and v2 hosts, under either driver: names, limits and usage."""
 
 from typing import TYPE_CHECKING
 
 from nodekit._support.lazy import lazy_exports
 
 __all__ = [
+    "Action",
+    "CgroupError",
     "CgroupName",
+    "CgroupTree",
     "CgroupValues",
     "Driver",
+    "Identity",
+    "Layout",
+    "Limits",
+    "Plan",
+    "Step",
     "WeightFormula",
     "detect_driver",
     "detect_version",
     "detect_weight_formula",
+    "effective_limits",
+    "identify",
+    "identify_process",
+    "read_summary",
+    "read_usage",
 ]
 
 if TYPE_CHECKING:
     from nodekit.cgroups._cpu import WeightFormula
     from nodekit.cgroups._detect import detect_driver, detect_version, detect_weight_formula
+    from nodekit.cgroups._filesystem import CgroupError
+    from nodekit.cgroups._identity import Identity, identify, identify_process
+    from nodekit.cgroups._limits import Limits, effective_limits
+    from nodekit.cgroups._mounts import Layout
     from nodekit.cgroups._names import CgroupName, Driver
+    from nodekit.cgroups._plan import Action, Plan, Step
+    from nodekit.cgroups._summary import read_summary
+    from nodekit.cgroups._tree import CgroupTree
+    from nodekit.cgroups._usage import read_usage
     from nodekit.cgroups._values import CgroupValues
 else:
-    __getattr__, __dir__ = lazy_exports(__name__, "._cpu", "._names", "._values", "._detect")
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        "._cpu",
+        "._names",
+        "._values",
+        "._mounts",
+        "._detect",
+        "._identity",
+        "._limits",
+        "._usage",
+        "._summary",
+        "._filesystem",
+        "._plan",
+        "._tree",
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 
 from nodekit._support.choice import Choice
@@ -74,3 +75,15 @@ def shares_to_weight(shares: int, *, formula: WeightFormula | str = WeightFormul
 def weight_to_shares(weight: int) -> int:
     """Return the shares behind a weight that the linear formula gave."""
     return MIN_SHARES + (weight - 1) * (MAX_SHARES - MIN_SHARES) // (MAX_WEIGHT - 1)
+
+
+def shares_behind(weight: int, formula: WeightFormula) -> range:
+    """Return all the shares that give this weight."""
+
+    def weigh(shares: int) -> int:
+        return shares_to_weight(shares, formula=formula)
+
+    every = range(MIN_SHARES, MAX_SHARES + 1)
+    return every[
+        bisect.bisect_left(every, weight, key=weigh) : bisect.bisect(every, weight, key=weigh)
+    ]

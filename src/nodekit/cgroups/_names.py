@@ -44,6 +44,15 @@ class CgroupName:
         unit = path.rstrip("/").rpartition("/")[2] or path[:1] or "."
         return cls(*(part.replace("_", "-") for part in unit.removesuffix(".slice").split("-")))
 
+    @property
+    def is_valid(self) -> bool:
+        """Whether it has a path under both drivers."""
+        return all(map(_is_valid, self.parts))
+
+    def is_within(self, other: CgroupName) -> bool:
+        """Return whether this is `other`, or somewhere below it."""
+        return self.parts[: len(other.parts)] == other.parts
+
     def path(self, driver: Driver | str) -> str:
         """Return the path below the cgroup mount.
 
@@ -51,10 +60,11 @@ class CgroupName:
             ParseError: With the code `bad-component`, if a part could not be read back
                 or would lead out of its parent.
         """
-        for part in self.parts:
-            if "/" in part or "_" in part or part in ("", ".", "..") or not part.isprintable():
-                what = "a printable cgroup name without '/' or '_', and not '.' or '..'"
-                raise expected(what, part, code="bad-component")
+        if not self.is_valid:
+            what = "a printable cgroup name without '/' or '_', and not '.' or '..'"
+            raise expected(
+                what, next(p for p in self.parts if not _is_valid(p)), code="bad-component"
+            )
         if Driver(driver) is Driver.CGROUPFS:
             return "/" + "/".join(self.parts)
         escaped = (part.replace("-", "_") for part in self.parts)
@@ -79,3 +89,26 @@ class CgroupName:
 
 
 KUBEPODS = CgroupName("kubepods")
+
+
+def as_name(name: CgroupName | str) -> CgroupName:
+    """Accept text such as `kubepods/burstable`, and refuse a name that no path can hold."""
+    if isinstance(name, str):
+        name = CgroupName(*filter(None, name.split("/")))
+    if not isinstance(name, CgroupName):
+        raise expected("a CgroupName, or text such as 'kubepods/burstable'", name)
+    name.path(Driver.CGROUPFS)
+    return name
+
+
+def checked_path(path: str) -> str:
+    """Refuse a path that is not a cgroup's, as seen from the top of the hierarchy."""
+    if not isinstance(path, str) or path[:1] != "/" or ".." in path.split("/") or "\0" in path:
+        raise expected("a cgroup path such as '/kubepods/burstable', without '..'", path)
+    return path
+
+
+def _is_valid(part: str) -> bool:
+    return (
+        part not in ("", ".", "..") and "/" not in part and "_" not in part and part.isprintable()
+    )

@@ -29,7 +29,8 @@ def _by_page_size(limits: Mapping[int, int]) -> Mapping[int, int]:
 
 @attrs.frozen(kw_only=True)
 class CgroupValues:
-    """The settings of one cgroup, in terms common to v1 and v2. `None` means left alone.
+    """The settings of one cgroup, in terms common to v1 and v2. `None` means left alone,
+    and -1 means no limit.
 
     >>> values = CgroupValues(cpu_shares=512, cpu_quota_us=50_000, cpu_period_us=100_000)
     >>> values.files(2)
@@ -85,10 +86,19 @@ class CgroupValues:
         ending = "limit_in_bytes" if version == 1 else "max"
         for size in sorted(self.hugepages if hugepage_sizes is None else hugepage_sizes):
             limit = self.hugepages.get(size, 0)
-            limit -= limit % size if page_size else 0
+            limit -= limit % size if page_size and limit > 0 else 0
             for counter in (ending, f"rsvd.{ending}"):
-                files[f"hugetlb.{hugepage_label(size)}.{counter}"] = limit
+                files[f"hugetlb.{hugepage_label(size)}.{counter}"] = (
+                    limit if version == 1 else _unless_unlimited(limit)
+                )
         return {name: str(value) for name, value in files.items() if value is not None}
+
+    def or_unlimited(self) -> CgroupValues:
+        """Return the values with each limit that is left alone lifted instead."""
+        unlimited = {"cpu_quota_us": -1, "memory_max": -1, "memory_high": -1, "swap_max": -1}
+        lifted: dict[str, Any] = unlimited | {"pids_max": -1, "memory_min": 0, "memory_low": 0}
+        unset = {name: value for name, value in lifted.items() if getattr(self, name) is None}
+        return attrs.evolve(self, **unset)
 
     def rounded_by_systemd(self) -> CgroupValues:
         """Return the values as the systemd driver sets them: a quota in whole percent of a CPU."""
@@ -113,8 +123,11 @@ class CgroupValues:
             files["cpu.cfs_quota_us"] = _limit(self.cpu_quota_us or NO_QUOTA, unlimited="-1")
             files["cpu.cfs_period_us"] = self.cpu_period_us or None
         files["memory.limit_in_bytes"] = _limit(self.memory_max, unlimited="-1")
-        if self.swap_max is not None and self.memory_max and self.memory_max > 0:
-            files["memory.memsw.limit_in_bytes"] = self.memory_max + self.swap_max
+        if self.swap_max is not None and self.memory_max:
+            is_limited = self.memory_max > 0 and self.swap_max >= 0
+            files["memory.memsw.limit_in_bytes"] = (
+                self.memory_max + self.swap_max if is_limited else -1
+            )
         return files
 
     def _v2_files(self, formula: WeightFormula | str) -> dict[str, object]:
@@ -125,10 +138,10 @@ class CgroupValues:
             files["cpu.max"] = f"{quota} {self.cpu_period_us or DEFAULT_PERIOD_US}"
         return files | {
             "memory.max": _limit(self.memory_max, unlimited="max"),
-            "memory.high": self.memory_high,
-            "memory.min": self.memory_min,
-            "memory.low": self.memory_low,
-            "memory.swap.max": self.swap_max,
+            "memory.high": _unless_unlimited(self.memory_high),
+            "memory.min": _unless_unlimited(self.memory_min),
+            "memory.low": _unless_unlimited(self.memory_low),
+            "memory.swap.max": _unless_unlimited(self.swap_max),
             "memory.oom.group": None if self.oom_group is None else int(self.oom_group),
         }
 
@@ -137,6 +150,10 @@ def hugepage_label(size: int) -> str:
     """Name a page size as the hugetlb files do: `2MB`, `1GB`."""
     unit, shift = ("GB", 30) if size >> 30 else ("MB", 20) if size >> 20 else ("KB", 10)
     return f"{size >> shift}{unit}"
+
+
+def _unless_unlimited(size: int | None) -> object:
+    return "max" if size == -1 else size
 
 
 def _limit(value: int | None, *, unlimited: str) -> object:

@@ -8,7 +8,6 @@ import attrs
 
 from nodekit import manifests
 from nodekit._errors import ParseError
-from nodekit._host import Host
 from nodekit._stats import Summary
 from nodekit._support import documents, scalars
 from nodekit.cgroups import Driver, WeightFormula
@@ -16,7 +15,7 @@ from nodekit.cli._options import AddParser, add_common_options, argument
 from nodekit.cli._output import print_json, require_tables
 from nodekit.cpumanager import CheckpointError, CheckpointFile, State
 from nodekit.eviction import Condition
-from nodekit.node import Node, explain
+from nodekit.node import Node, explain, open_host
 
 
 def register(add_parser: AddParser) -> None:
@@ -91,7 +90,8 @@ def _node(args: argparse.Namespace) -> Node:
         "weight_formula": args.weight_formula,
     }
     if not args.machine:
-        return Node.from_host(Host(args.root), **options)
+        with open_host(args.root) as host:
+            return Node.from_host(host, **options)
     if args.memory is None:
         raise ParseError("--machine needs --memory too, such as --memory 64Gi", code="missing")
     return Node.synthetic(args.machine, **options)

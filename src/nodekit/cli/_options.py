@@ -16,12 +16,17 @@ AddParser: TypeAlias = Callable[..., argparse.ArgumentParser]
 _SHAPE = re.compile(r"([0-9]{1,5})x([0-9]{1,5})x([0-9]{1,5})(?:,numa=([0-9]{1,5}))?")
 
 
-def add_common_options(parser: argparse.ArgumentParser) -> None:
+def add_common_options(parser: argparse.ArgumentParser, *, synthetic: bool = True) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
-        "--root", default="/", metavar="DIR", help="the directory that holds the host's /sys, /proc"
+        "--root",
+        default="/",
+        metavar="DIR",
+        help="the directory that holds the host's /sys and /proc, or a snapshot",
     )
+    if not synthetic:
+        return
     source.add_argument(
         "--machine",
         type=argument(_synthetic),

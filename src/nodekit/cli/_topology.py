@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from nodekit._host import Host
 from nodekit.cli._options import AddParser, add_common_options
 from nodekit.cli._output import print_json, require_tables
 from nodekit.cpumanager import discover_topology
+from nodekit.node import open_host
 
 
 def register(add_parser: AddParser) -> None:
@@ -18,7 +18,8 @@ def register(add_parser: AddParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    topology = args.machine or discover_topology(Host(args.root))
+    with open_host(args.root) as host:
+        topology = args.machine or discover_topology(host)
     if args.json:
         print_json(topology.to_dict())
     else:

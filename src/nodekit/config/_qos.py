@@ -12,8 +12,9 @@ from nodekit._quantity import Quantity
 from nodekit._support import scalars
 from nodekit._support.fields import Fields
 from nodekit._thresholds import Threshold
+from nodekit.cgroups._names import as_name
 from nodekit.featuregates import FeatureGates
-from nodekit.qos._settings import DEFAULTS, Settings, as_period, as_root
+from nodekit.qos._settings import DEFAULTS, Settings, as_period
 
 _RESERVABLE = ("cpu", "memory", "ephemeral-storage", "pid")
 
@@ -31,7 +32,7 @@ def read_qos_settings(
     )
     return Settings(
         cgroup_root=fields.get(
-            "cgroupRoot", lambda root: as_root(scalars.text(root)), DEFAULTS.cgroup_root
+            "cgroupRoot", lambda root: as_name(scalars.text(root)), DEFAULTS.cgroup_root
         ),
         cpu_quota=fields.get("cpuCFSQuota", scalars.boolean, DEFAULTS.cpu_quota),
         cpu_period=period,

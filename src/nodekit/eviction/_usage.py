@@ -94,7 +94,7 @@ def _usage_reader(signal: Signal, layout: Layout) -> Callable[[Pod, PodStats], i
         if local_files:
             on_disk = {volume.name for volume in pod.volumes if not volume.medium}
             parts += (container.logs for container in stats.containers)
-            parts += (usage for name, usage in stats.volumes if name in on_disk)
+            parts += (volume for volume in stats.volumes if volume.name in on_disk)
         return sum(getattr(part, counter) or 0 for part in parts if part)
 
     return disk_usage

@@ -1,15 +1,23 @@
-"""Where the pieces meet: what one node would do with a list of pods."""
+"""Where the pieces meet: what a node would do with some pods, and whether it has."""
 
+from nodekit.node._archive import open_host
+from nodekit.node._doctor import Finding, Report, doctor
 from nodekit.node._explain import explain
 from nodekit.node._explanation import CgroupFiles, ContainerOutcome, Explanation, PodOutcome
 from nodekit.node._node import Assumption, Node
+from nodekit.node._snapshot import save_snapshot
 
 __all__ = [
     "Assumption",
     "CgroupFiles",
     "ContainerOutcome",
     "Explanation",
+    "Finding",
     "Node",
     "PodOutcome",
+    "Report",
+    "doctor",
     "explain",
+    "open_host",
+    "save_snapshot",
 ]

@@ -68,7 +68,7 @@ class Node:
         an empty file.
         """
         topology = discover_topology(host)
-        settings = _read_config(config, topology)
+        settings = read_config(config, topology)
         kubepods = settings.qos.kubepods
         return cls._assemble(
             topology,
@@ -98,7 +98,7 @@ class Node:
         return cls._assemble(
             topology,
             Machine(cpus=topology.num_cpus, memory_bytes=memory_bytes),
-            _read_config(config, topology),
+            read_config(config, topology),
             configured=config is not None,
             versions={"given": cgroup_version},
             drivers={"given": driver},
@@ -135,7 +135,7 @@ class Node:
         )
 
 
-def _read_config(config: object, topology: Topology) -> KubeletConfig:
+def read_config(config: object, topology: Topology) -> KubeletConfig:
     if isinstance(config, str | os.PathLike):
         return load(config, topology=topology)
     return KubeletConfig.from_object({} if config is None else config, topology=topology)

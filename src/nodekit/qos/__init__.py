@@ -1,6 +1,7 @@
 """The cgroup values, OOM scores and allocatable resources that the kubelet derives from pods.
 
-Everything here is a pure function, apart from `read_machine`.
+Everything here is a pure function, apart from `read_machine`, `plan_cgroups` and
+`find_orphans`, which read a host.
 """
 
 from typing import TYPE_CHECKING
@@ -15,17 +16,20 @@ __all__ = [
     "OOMScore",
     "Settings",
     "container_values",
+    "find_orphans",
     "kubepods_values",
     "level_cgroups",
     "milli_cpu_to_quota",
     "milli_cpu_to_shares",
     "node_allocatable",
     "oom_score_adj",
+    "plan_cgroups",
     "pod_cgroup",
     "quota_to_milli_cpu",
     "read_machine",
     "shares_to_milli_cpu",
     "shares_to_weight",
+    "wanted_cgroups",
     "weight_to_shares",
 ]
 
@@ -40,6 +44,7 @@ if TYPE_CHECKING:
     )
     from nodekit.qos._allocatable import Allocatable, node_allocatable
     from nodekit.qos._container import container_values
+    from nodekit.qos._enforce import find_orphans, plan_cgroups, wanted_cgroups
     from nodekit.qos._levels import Levels, kubepods_values, level_cgroups
     from nodekit.qos._machine import Machine, read_machine
     from nodekit.qos._oom import OOMScore, oom_score_adj
@@ -56,4 +61,5 @@ else:
         "._allocatable",
         "._container",
         "._levels",
+        "._enforce",
     )

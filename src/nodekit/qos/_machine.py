@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 
 import attrs
 
 from nodekit._cpuset import CPUSet
-from nodekit._errors import HostError, expected
+from nodekit._errors import HostError
 from nodekit._host import Host, HostLike, as_host
 from nodekit._quantity import QuantityLike
-from nodekit._support import kernel, scalars
+from nodekit._support import kernel, procfs, scalars
 from nodekit._support.frozen import FrozenDict
 from nodekit._support.validators import between
 from nodekit.cgroups._detect import detect_swap_accounting, detect_version
@@ -64,7 +63,7 @@ def read_machine(
     """
     host = as_host(host)
     meminfo, online = host.proc / "meminfo", host.sys / "devices/system/cpu/online"
-    sizes = kernel.read(meminfo, _parse_meminfo) or {}
+    sizes = procfs.read_meminfo(host.proc)
     cpus = cpus or len(kernel.read(online, CPUSet) or ())
     memory_bytes = sizes.get("MemTotal") if memory_bytes is None else memory_bytes
     if not cpus or memory_bytes is None:
@@ -73,32 +72,18 @@ def read_machine(
             code="missing-file",
             where=[str(meminfo if cpus else online)],
         )
-    machine = Machine(
+    disk = procfs.filesystem_of(host.kubelet) if host.is_live else None
+    return Machine(
         cpus=cpus,
         memory_bytes=memory_bytes,
         swap_bytes=sizes.get("SwapTotal", 0),
-        max_pids=_read_max_pids(host),
+        storage_bytes=disk.f_blocks * disk.f_frsize if disk else None,
+        max_pids=procfs.read_max_pids(host.proc),
         hugepages=_read_hugepages(host),
+        page_size=host.page_size,
         cgroup_version=detect_version(host) or 2,
         swap_accounting=detect_swap_accounting(host) is not False,
     )
-    if not host.is_live:
-        return machine
-    page_size = os.sysconf("SC_PAGE_SIZE")
-    return attrs.evolve(machine, page_size=page_size, storage_bytes=_read_storage_bytes(host))
-
-
-def _parse_meminfo(text: str) -> dict[str, int]:
-    lines = re.findall(r"^(\w+):\s+([0-9]{1,16}) kB\s*$", text, re.MULTILINE)
-    sizes = {name: int(kib) * 1024 for name, kib in lines}
-    if not sizes.get("MemTotal"):
-        raise expected("a line such as 'MemTotal: 16384000 kB'", text)
-    return sizes
-
-
-def _read_max_pids(host: Host) -> int | None:
-    paths = (host.proc / "sys/kernel" / name for name in ("pid_max", "threads-max"))
-    return min(filter(None, (kernel.read(path, scalars.integer) for path in paths)), default=None)
 
 
 def _read_hugepages(host: Host) -> dict[int, int]:
@@ -108,15 +93,3 @@ def _read_hugepages(host: Host) -> dict[int, int]:
         for name in kernel.list_directory(pools)
         if (size := re.fullmatch(r"hugepages-([1-9][0-9]{0,11})kB", name))
     }
-
-
-def _read_storage_bytes(host: Host) -> int | None:
-    for directory in (host.kubelet, *host.kubelet.parents):
-        try:
-            usage = os.statvfs(directory)
-        except FileNotFoundError:
-            continue  # No kubelet yet: its directory would be made on the parent's file system.
-        except OSError:
-            return None
-        return usage.f_blocks * usage.f_frsize
-    return None

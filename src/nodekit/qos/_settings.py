@@ -13,7 +13,7 @@ from nodekit._support import scalars
 from nodekit._support.validators import between
 from nodekit._thresholds import Threshold, parse_thresholds
 from nodekit.cgroups._cpu import DEFAULT_PERIOD_US, milli_cpu_to_quota
-from nodekit.cgroups._names import CgroupName, Driver
+from nodekit.cgroups._names import CgroupName, as_name
 
 
 def _thresholds(items: Iterable[Threshold]) -> tuple[Threshold, ...]:
@@ -26,18 +26,11 @@ def as_period(value: DurationLike) -> Duration:
     return period
 
 
-def as_root(root: CgroupName | str) -> CgroupName:
-    if isinstance(root, str):
-        root = CgroupName(*filter(None, root.split("/")))
-    root.path(Driver.CGROUPFS)  # Refuses a name that no path can hold.
-    return root
-
-
 @attrs.frozen(kw_only=True)
 class Settings:
     """Plain settings, with the kubelet's defaults. `nodekit.config` builds them from a file."""
 
-    cgroup_root: CgroupName = attrs.field(default=CgroupName(), converter=as_root)
+    cgroup_root: CgroupName = attrs.field(default=CgroupName(), converter=as_name)
     """The parent of `kubepods`."""
     cpu_quota: bool = attrs.field(default=True, converter=scalars.boolean)
     """Whether CPU limits are enforced (`cpuCFSQuota`)."""

@@ -1,0 +1,51 @@
+"""The node-wide figures of /proc."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from nodekit._errors import expected
+from nodekit._support import kernel, scalars
+
+
+def read_meminfo(proc: Path) -> dict[str, int]:
+    """Return each size of `meminfo` in bytes, or nothing if there is no such file."""
+    return kernel.read(proc / "meminfo", _parse_meminfo) or {}
+
+
+def read_max_pids(proc: Path) -> int | None:
+    paths = (proc / "sys/kernel" / name for name in ("pid_max", "threads-max"))
+    return min(filter(None, (kernel.read(path, scalars.integer) for path in paths)), default=None)
+
+
+def read_thread_count(proc: Path) -> int | None:
+    return kernel.read(proc / "loadavg", _parse_loadavg)
+
+
+def filesystem_of(path: Path) -> os.statvfs_result | None:
+    """Measure the file system that holds a path, or would hold it if it were made."""
+    for directory in (path, *path.parents):
+        try:
+            return os.statvfs(directory)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            break
+    return None
+
+
+def _parse_meminfo(text: str) -> dict[str, int]:
+    lines = re.findall(r"^(\w+):\s+([0-9]{1,16}) kB\s*$", text, re.MULTILINE)
+    sizes = {name: int(kib) * 1024 for name, kib in lines}
+    if not sizes.get("MemTotal"):
+        raise expected("a line such as 'MemTotal: 16384000 kB'", text)
+    return sizes
+
+
+def _parse_loadavg(text: str) -> int:
+    match = re.search(r" [0-9]+/([0-9]{1,10}) ", text)
+    if not match:
+        raise expected("a line such as '0.20 0.18 0.12 1/80 11206'", text)
+    return int(match[1])

@@ -1,0 +1,91 @@
+"""From a process or a cgroup path to the pod and container that it belongs to."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import attrs
+
+from nodekit._errors import HostError, expected
+from nodekit._host import HostLike, as_host
+from nodekit._pod import QoSClass
+from nodekit._support import kernel
+
+_PARTS = r"(?:(?P<kubepods>kubepods)|(?P<level>burstable|besteffort)){0}pod(?P<uid>[^/:.]+)"
+_POD = (
+    re.compile(rf"(?:^|[/-]){_PARTS.format('-')}\.slice(?=[/:]|$)"),
+    re.compile(rf"(?:^|/){_PARTS.format('/')}(?=/|$)"),
+    # Seen from a sibling's cgroup namespace, the path has lost its upper levels.
+    re.compile(r"\.\./pod(?P<uid>[0-9a-f-]{32,36})(?=/|$)"),
+)
+_CONTAINER = re.compile(
+    r"[/:](?:(?P<prefix>cri-containerd|crio|docker)[-:])?(?P<id>[0-9a-f]{64})(?:\.scope)?(?=/|$)"
+)
+_RUNTIMES = {"cri-containerd": "containerd", "crio": "cri-o", "docker": "docker"}
+_CLASSES = {"burstable": QoSClass.BURSTABLE, "besteffort": QoSClass.BEST_EFFORT}
+
+
+@attrs.frozen(kw_only=True)
+class Identity:
+    """Whose cgroup this is."""
+
+    pod_uid: str
+    qos_class: QoSClass | None
+    """`None` if a cgroup namespace hides the levels above the pod."""
+    container_id: str | None = None
+    """`None` for the pod's own cgroup, and for CRI-O's monitor. A sandbox has an id too."""
+    runtime: str | None = None
+    """`containerd`, `cri-o` or `docker`, if the path says."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return attrs.asdict(self) | {"qos_class": self.qos_class and str(self.qos_class)}
+
+
+def identify(path: str) -> Identity | None:
+    """Return whose cgroup a path is, or `None` if it is no pod's. No file is read.
+
+    Either driver's paths work, as do lines of `/proc/PID/cgroup`. With a cluster inside a pod,
+    the innermost pod is the answer.
+
+    >>> found = identify("0::/kubepods.slice/kubepods-pod12_ab.slice/crio-" + "f" * 64 + ".scope")
+    >>> found.pod_uid, str(found.qos_class), found.runtime
+    ('12-ab', 'Guaranteed', 'cri-o')
+    """
+    path = path.strip()
+    pod = max((m for p in _POD for m in p.finditer(path)), key=re.Match.end, default=None)
+    if pod is None:
+        return None
+    parts = pod.groupdict()
+    container = _CONTAINER.match(path, pod.end())
+    return Identity(
+        pod_uid=parts["uid"].replace("_", "-"),
+        qos_class=QoSClass.GUARANTEED
+        if parts.get("kubepods")
+        else _CLASSES.get(parts.get("level", "")),
+        container_id=container["id"] if container else None,
+        runtime=_RUNTIMES.get(container["prefix"]) if container else None,
+    )
+
+
+def identify_process(pid: int, host: HostLike = "/") -> Identity | None:
+    """Return whose process this is, or `None` if it is no pod's.
+
+    Raises:
+        HostError: With the code `no-such-process`.
+    """
+    found = filter(None, map(identify, process_cgroups(pid, host).values()))
+    # On v1, some hierarchies may know only the pod.
+    return max(found, key=lambda identity: identity.container_id is not None, default=None)
+
+
+def process_cgroups(pid: int | None, host: HostLike) -> dict[str, str]:
+    """Return a process's cgroup path for each controller. That of v2 is under the empty name."""
+    if pid is not None and (not isinstance(pid, int) or pid < 1):
+        raise expected("a process id of 1 or more", pid)
+    file = as_host(host).proc / str(pid or "self") / "cgroup"
+    lines = kernel.read(file, str.splitlines)
+    if lines is None:
+        raise HostError("there is no such process", code="no-such-process", where=[str(file)])
+    entries = (line.split(":", 2) for line in lines if line.count(":") >= 2)
+    return {controller: path for _, names, path in entries for controller in names.split(",")}

@@ -1,0 +1,99 @@
+"""What a cgroup may really use, given the cgroups above it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import attrs
+
+from nodekit._cpuset import CPUSet
+from nodekit._errors import HostError
+from nodekit._host import HostLike
+from nodekit._support import kernel
+from nodekit.cgroups._identity import process_cgroups
+from nodekit.cgroups._mounts import Mounts, require_mounts
+from nodekit.cgroups._names import checked_path
+from nodekit.cgroups._texts import parse_cpu_max, parse_limit
+
+T = TypeVar("T", int, float)
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """The tightest limits on the way to the root, each with the cgroup that sets it."""
+
+    cpus: float | None
+    """The quota, in CPUs. `None` means no limit."""
+    cpus_set_by: str | None
+    memory_bytes: int | None
+    memory_set_by: str | None
+    cpuset: CPUSet | None
+    """The CPUs that it may run on, if the cpuset controller is on."""
+    missing_controllers: tuple[str, ...]
+    """Of `cpu` and `memory`, those that the host lacks, and so limits nothing by."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False) | {
+            "cpuset": None if self.cpuset is None else str(self.cpuset),
+            "missing_controllers": list(self.missing_controllers),
+        }
+
+
+def effective_limits(
+    path: str | None = None, host: HostLike = "/", *, pid: int | None = None
+) -> Limits:
+    """Return the limits of a cgroup, or else of a process, by default this one.
+
+    Raises:
+        HostError: If there is no such cgroup or process.
+    """
+    mounts = require_mounts(host)
+    if path is None:
+        paths = process_cgroups(pid, host)
+    else:
+        paths = {"": checked_path(path)}
+        if not any(os.path.isdir(mount + path) for mount in mounts.managed):
+            raise HostError("there is no such cgroup", code="no-such-cgroup", where=[path])
+
+    def upward(controller: str) -> Iterator[str]:
+        # A container may see only its own part of the tree. The walk then ends at that part.
+        own = paths.get(controller, paths.get("", "/"))
+        if ".." in own.split("/"):
+            message = "this process's cgroup namespace hides that cgroup; pass its path instead"
+            raise HostError(message, code="no-such-cgroup", where=[own])
+        parts = own.rstrip("/").split("/")
+        return ("/".join(parts[:depth]) or "/" for depth in range(len(parts), 0, -1))
+
+    memory_file = "memory.max" if mounts.version == 2 else "memory.limit_in_bytes"
+    cpuset_file = "cpuset.cpus.effective" if mounts.version == 2 else "cpuset.cpus"
+    cpus, cpus_by = _tightest(upward("cpu"), lambda each: _read_cpus(mounts, each))
+    memory, memory_by = _tightest(
+        upward("memory"), lambda each: kernel.read(mounts.file(each, memory_file), parse_limit)
+    )
+    cpusets = (kernel.read(mounts.file(each, cpuset_file), CPUSet) for each in upward("cpuset"))
+    return Limits(
+        cpus=cpus,
+        cpus_set_by=cpus_by,
+        memory_bytes=memory,
+        memory_set_by=memory_by,
+        cpuset=next(filter(None, cpusets), None),
+        missing_controllers=tuple(c for c in ("cpu", "memory") if c not in mounts.by_controller),
+    )
+
+
+def _tightest(
+    paths: Iterator[str], read: Callable[[str], T | None]
+) -> tuple[T, str] | tuple[None, None]:
+    limits = [(limit, path) for path in paths if (limit := read(path)) is not None and limit >= 0]
+    return min(limits, key=lambda pair: pair[0]) if limits else (None, None)
+
+
+def _read_cpus(mounts: Mounts, path: str) -> float | None:
+    if mounts.version == 2:
+        quota, period = kernel.read(mounts.file(path, "cpu.max"), parse_cpu_max) or (None, None)
+    else:
+        quota = kernel.read(mounts.file(path, "cpu.cfs_quota_us"), parse_limit)
+        period = kernel.read(mounts.file(path, "cpu.cfs_period_us"), parse_limit)
+    return quota / period if quota and period and min(quota, period) > 0 else None

@@ -1,0 +1,100 @@
+"""Where each controller's files are."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+import attrs
+
+from nodekit._errors import HostError
+from nodekit._host import HostLike, as_host
+from nodekit._support import kernel
+from nodekit._support.choice import Choice
+from nodekit._support.frozen import FrozenDict
+
+CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "hugetlb")
+"""Those that nodekit sets or reads."""
+
+# A v1 hierarchy may be mounted under any name. Its root's files tell which controllers it has.
+_TELLTALES = {
+    "cpu.shares": "cpu",
+    "cpuacct.usage": "cpuacct",
+    "cpuset.cpus": "cpuset",
+    "memory.limit_in_bytes": "memory",
+}
+
+
+class Layout(Choice):
+    """How cgroups are mounted. A hybrid has v1 controllers, and a v2 tree without any."""
+
+    V1 = "v1"
+    HYBRID = "hybrid"
+    V2 = "v2"
+
+
+@attrs.frozen(kw_only=True)
+class Mounts:
+    """A host's cgroup hierarchies. On v2 there is one, which has every controller."""
+
+    layout: Layout
+    by_controller: Mapping[str, str]
+    unified: str | None
+    """The v2 hierarchy, which has the pressure files."""
+    every: tuple[str, ...]
+    """Also those that nodekit does not manage, such as `freezer` and `name=systemd`."""
+
+    @property
+    def version(self) -> int:
+        return 2 if self.layout is Layout.V2 else 1
+
+    @property
+    def managed(self) -> list[str]:
+        """The hierarchies that a cgroup has to be in, to count as existing."""
+        return list(self.every if self.version == 2 else dict.fromkeys(self.by_controller.values()))
+
+    def file(self, path: str, name: str) -> str | None:
+        """Return where a cgroup's file would be, or `None` if its controller is missing."""
+        mount = (
+            self.unified if self.version == 2 else self.by_controller.get(name.partition(".")[0])
+        )
+        return mount and f"{mount}{path.rstrip('/')}/{name}"
+
+    def children(self, path: str) -> list[str]:
+        """Return the paths of a cgroup's children, in any managed hierarchy."""
+        names = {name for mount in self.managed for name in kernel.subdirectories(mount + path)}
+        return [f"{path.rstrip('/')}/{name}" for name in sorted(names)]
+
+
+def find_mounts(host: HostLike) -> Mounts | None:
+    """Go by the directories, since `mountinfo` describes the reader's mounts and not the host's."""
+    base = os.fspath(as_host(host).cgroup)
+    if (listed := kernel.read(f"{base}/cgroup.controllers", str.split)) is not None:
+        available = FrozenDict({name: base for name in CONTROLLERS if name in listed})
+        return Mounts(layout=Layout.V2, by_controller=available, unified=base, every=(base,))
+
+    by_controller, unified, every = {}, None, []
+    for name in kernel.subdirectories(base):
+        mount = f"{base}/{name}"
+        if not (files := kernel.list_directory(mount)):
+            continue  # A mount point with nothing mounted on it.
+        every.append(mount)
+        if "cgroup.controllers" in files:
+            unified = mount
+        shown = [*name.split(","), *(_TELLTALES.get(file, "") for file in files)]
+        by_controller.update({each: mount for each in CONTROLLERS if each in shown})
+    if not by_controller:
+        return None
+    return Mounts(
+        layout=Layout.HYBRID if unified else Layout.V1,
+        by_controller=FrozenDict(by_controller),
+        unified=unified,
+        every=tuple(every),
+    )
+
+
+def require_mounts(host: HostLike) -> Mounts:
+    if mounts := find_mounts(host):
+        return mounts
+    message = "no cgroups here; expected the root of a Linux host, with /sys/fs/cgroup mounted"
+    raise HostError(message, code="missing-file", where=[os.fspath(as_host(host).cgroup)])

@@ -1,0 +1,45 @@
+"""`nodekit doctor`."""
+
+from __future__ import annotations
+
+import argparse
+
+import attrs
+
+from nodekit import manifests
+from nodekit.cli._options import AddParser, add_common_options
+from nodekit.cli._output import print_json, require_tables
+from nodekit.node import doctor, open_host
+
+FINDINGS = 1
+
+
+def register(add_parser: AddParser) -> None:
+    summary = "compare a node with what its pods and configuration call for; changes nothing"
+    parser = add_parser("doctor", help=summary, description=summary)
+    parser.add_argument(
+        "pods",
+        nargs="*",
+        metavar="PODS",
+        help="all of the node's pods, from the kubelet's /pods or kubectl; - for stdin",
+    )
+    parser.add_argument(
+        "--config", metavar="FILE", help="a KubeletConfiguration, or the output of /configz"
+    )
+    add_common_options(parser, synthetic=False)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    found = manifests.load(*args.pods) if args.pods else None
+    with open_host(args.root) as host:
+        report = doctor(host, pods=found, config=args.config)
+    report = attrs.evolve(report, notes=(*(found.notes if found else ()), *report.notes))
+    if args.json:
+        print_json(report.to_dict())
+    else:
+        require_tables()
+        from nodekit.cli._views.report import show_report
+
+        show_report(report)
+    return 0 if report.healthy else FINDINGS

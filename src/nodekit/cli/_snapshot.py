@@ -1,0 +1,41 @@
+"""`nodekit snapshot`."""
+
+from __future__ import annotations
+
+import argparse
+
+from nodekit.cgroups._names import as_name
+from nodekit.cli._options import AddParser, add_common_options, argument
+from nodekit.cli._output import print_json, printable
+from nodekit.node import open_host, save_snapshot
+
+
+def register(add_parser: AddParser) -> None:
+    summary = "save the files that nodekit reads into an archive that --root accepts"
+    parser = add_parser("snapshot", help=summary, description=summary)
+    parser.add_argument(
+        "archive",
+        nargs="?",
+        default="nodekit-snapshot.tar.gz",
+        metavar="ARCHIVE",
+        help="the .tar.gz to create; default: %(default)s",
+    )
+    parser.add_argument(
+        "--cgroup-root",
+        type=argument(as_name),
+        default="/",
+        metavar="NAME",
+        help="the kubelet's cgroupRoot, if it has one",
+    )
+    add_common_options(parser, synthetic=False)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    with open_host(args.root) as host:
+        count = save_snapshot(args.archive, host, kubepods=args.cgroup_root / "kubepods")
+    if args.json:
+        print_json({"archive": args.archive, "files": count})
+    else:
+        print(f"Saved {count} files to {printable(args.archive)}. Read it back with --root.")
+    return 0

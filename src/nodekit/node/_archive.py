@@ -1,0 +1,99 @@
+"""Opening an archive of a host's files as a `Host`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from nodekit._errors import NodekitError, ParseError, expected, quote
+from nodekit._host import Host
+from nodekit._support import kernel
+
+FORMAT = 1
+MANIFEST = "nodekit-snapshot.json"
+
+MAX_MEMBERS = 500_000
+MAX_BYTES = 512 << 20
+MAX_DEPTH = 64
+_LIMITS = f"{MAX_MEMBERS} files, {MAX_BYTES >> 20} MiB, or {kernel.MAX_BYTES >> 20} MiB in a file"
+
+
+@contextlib.contextmanager
+def open_host(root: str | os.PathLike[str]) -> Iterator[Host]:
+    """Give the host under a directory, or in a tar archive such as `save_snapshot` writes.
+
+    An archive is unpacked into a temporary directory, which goes when the block ends. Only
+    directories and plain files are made, and only inside it; symbolic links are left out.
+    """
+    if not os.path.isfile(root):
+        yield Host(root)
+        return
+    with tempfile.TemporaryDirectory(prefix="nodekit-") as directory:
+        try:
+            _unpack(root, Path(directory))
+            _check_format(Path(directory, MANIFEST))
+        except ParseError as error:
+            raise error.within(os.fspath(root)) from None
+        try:
+            yield Host(directory)
+        except NodekitError as error:
+            # The temporary directory would mean nothing to whoever reads this.
+            error.where = tuple(each.replace(directory, os.fspath(root)) for each in error.where)
+            raise
+
+
+def _unpack(archive: str | os.PathLike[str], directory: Path) -> None:
+    import lzma
+
+    try:
+        with tarfile.open(archive) as tar:
+            total = 0
+            for count, member in enumerate(tar):
+                target = directory.joinpath(*_safe_parts(member.name))
+                source = (
+                    directory.joinpath(*_safe_parts(member.linkname)) if member.islnk() else None
+                )
+                size = source.stat().st_size if source else member.size
+                total += size
+                if count >= MAX_MEMBERS or total > MAX_BYTES or size > kernel.MAX_BYTES:
+                    raise ParseError(f"holds more than {_LIMITS}", code="too-large")
+                if member.isdir():
+                    target.mkdir(parents=True, exist_ok=True)
+                elif source or member.isfile():
+                    content = source.open("rb") if source else tar.extractfile(member)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    with content or contextlib.nullcontext():
+                        target.write_bytes(content.read() if content else b"")
+    except (tarfile.TarError, OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+        if isinstance(error, ParseError):
+            raise
+        cause = str(error).partition(":\n")[0]
+        message = f"expected a directory, or a tar archive of a host's files ({cause})"
+        raise ParseError(message, code="bad-archive") from None
+
+
+def _safe_parts(name: str) -> tuple[str, ...]:
+    path = PurePosixPath(name)
+    is_windows_path = os.name == "nt" and ("\\" in name or ":" in name)
+    if path.is_absolute() or ".." in path.parts or is_windows_path or len(path.parts) > MAX_DEPTH:
+        raise expected("only members that stay inside the archive", name, code="unsafe-archive")
+    return path.parts
+
+
+def _check_format(manifest: Path) -> None:
+    """An archive without a manifest is a plain copy of a host's files, which is fine."""
+    if (data := kernel.read_bytes(manifest)) is None:
+        return
+    try:
+        version = json.loads(data)["format"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise expected("a snapshot's manifest", data, code="bad-archive").within(MANIFEST) from None
+    if version != FORMAT:
+        message = f"is a snapshot of format {quote(version)}; this nodekit reads format {FORMAT}"
+        raise ParseError(message, code="bad-archive")

@@ -1,0 +1,76 @@
+"""Whether a cgroup's files hold what they should, allowing for how each layer rounds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from nodekit._errors import ParseError
+from nodekit._support import kernel
+from nodekit.cgroups import CgroupValues, Driver, WeightFormula
+from nodekit.cgroups._mounts import Mounts
+from nodekit.cgroups._texts import meaning
+
+_ALL_PAGE_SIZES = (4096, 16384, 65536)
+# What the pods alone settle, whatever the configuration is.
+SETTLED_BY_PODS = ("cpu.weight", "cpu.shares", "memory.max", "memory.limit_in_bytes")
+
+
+@attrs.frozen(kw_only=True)
+class Difference:
+    file: str
+    actual: str
+    wanted: Sequence[str]
+    """Every text that would have been right."""
+
+    def __str__(self) -> str:
+        wanted = " or ".join(repr(text) for text in self.wanted)
+        return f"{self.file} is {self.actual!r}, and should be {wanted}"
+
+
+@attrs.frozen(kw_only=True)
+class Comparer:
+    mounts: Mounts
+    driver: Driver
+    page_size: int | None
+    """`None` for a copy of a host, which does not say."""
+
+    def differences(
+        self,
+        path: str,
+        values: CgroupValues,
+        *,
+        set_by_runtime: bool = False,
+        only: Sequence[str] | None = None,
+    ) -> Iterator[Difference]:
+        """Compare each file that the kernel has. One that it lacks cannot be wrong."""
+        renderings = self._renderings(values, set_by_runtime)
+        for file in renderings[0]:
+            actual = kernel.read(self.mounts.file(path, file), str)
+            if actual is None or (only is not None and file not in only):
+                continue
+            if file == "cpu.cfs_period_us" and renderings[0]["cpu.cfs_quota_us"] == "-1":
+                continue  # Without a quota, the period has no effect.
+            right = list(dict.fromkeys(files[file] for files in renderings))
+            if not any(_same(file, actual, text) for text in right):
+                # Other page sizes are tolerated, but are not worth suggesting.
+                shown = right[:1] if file.startswith("memory.") else right
+                yield Difference(file=file, actual=actual, wanted=shown)
+
+    def _renderings(self, values: CgroupValues, set_by_runtime: bool) -> list[dict[str, str]]:
+        # The kubelet sets a quota through systemd and in the file, and either may be last.
+        roundings = [values.rounded_by_systemd()] * (self.driver is Driver.SYSTEMD) + [values]
+        return [
+            rounded.files(self.mounts.version, weight_formula=formula, page_size=page_size)
+            for rounded in roundings
+            for formula in (WeightFormula if set_by_runtime else [WeightFormula.LINEAR])
+            for page_size in ([self.page_size] if self.page_size else _ALL_PAGE_SIZES)
+        ]
+
+
+def _same(file: str, actual: str, wanted: str) -> bool:
+    try:
+        return meaning(file, actual) == meaning(file, wanted)
+    except ParseError:
+        return False

@@ -1,0 +1,86 @@
+"""Checks of one running container."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import attrs
+
+from nodekit import qos
+from nodekit._cpuset import CPUSet
+from nodekit._host import Host
+from nodekit._pod import Pod
+from nodekit._support import kernel, scalars
+from nodekit.cgroups._processes import processes_under
+from nodekit.cpumanager import Policy, State
+from nodekit.node._doctor.compare import SETTLED_BY_PODS, Comparer
+from nodekit.node._doctor.report import Finding
+
+_RESTART = "restart the container, and find what changed it behind the kubelet's back"
+
+
+@attrs.frozen(kw_only=True)
+class ContainerChecks:
+    host: Host
+    comparer: Comparer
+    machine: qos.Machine
+    settings: qos.Settings | None
+    """`None` if the configuration is unknown."""
+    state: State | None
+    """`None` if the checkpoint is missing or unreadable."""
+    online: CPUSet
+
+    def run(self, pod: Pod, name: str, path: str) -> Iterator[Finding]:
+        subject = f"{pod.full_name} {name}"
+        messages = {
+            "cgroup-value": self._values(pod, name, path),
+            "cpuset": self._cpuset(pod, name, path),
+            "oom-score": self._oom_scores(pod, name, path),
+        }
+        for check, found in messages.items():
+            for message in found:
+                yield Finding(check=check, subject=subject, message=message, fix=_RESTART)
+
+    def _values(self, pod: Pod, name: str, path: str) -> Iterator[str]:
+        pinned = bool(self.state and name in self.state.assignments.get(pod.uid, ()))
+        values = qos.container_values(
+            pod, name, self.machine, settings=self.settings or qos.Settings(), exclusive_cpus=pinned
+        )
+        # A container's pids and huge page limits are the runtime's and systemd's affair.
+        values = attrs.evolve(
+            values.or_unlimited(), pids_max=None, hugepages={}, oom_group=bool(values.oom_group)
+        )
+        only = None if self.settings else SETTLED_BY_PODS
+        differences = self.comparer.differences(path, values, set_by_runtime=True, only=only)
+        return (str(each) for each in differences if self.state or not is_quota(each.file))
+
+    def _cpuset(self, pod: Pod, name: str, path: str) -> Iterator[str]:
+        actual = kernel.read(self.comparer.mounts.file(path, "cpuset.cpus"), CPUSet)
+        if actual is None or self.state is None:
+            return
+        wanted = self.state.cpus_for(pod.uid, name) if self.state.policy == Policy.STATIC else None
+        # On v2 an empty set means all CPUs. Offline ones are the checkpoint's fault, not this.
+        if (actual or self.online) & self.online != (wanted or self.online) & self.online:
+            yield f"runs on CPUs {actual or self.online}, and should run on {wanted or self.online}"
+
+    def _oom_scores(self, pod: Pod, name: str, path: str) -> Iterator[str]:
+        wanted = qos.oom_score_adj(pod, name, memory_capacity=self.machine.memory_bytes)
+        pids = set(processes_under(self.comparer.mounts, path)) - {0}
+        for pid in sorted(pids):
+            directory = self.host.proc / str(pid)
+            actual = kernel.read(directory / "oom_score_adj", scalars.integer)
+            # A program may well adjust its own children, as PostgreSQL does.
+            if actual not in (None, wanted.value) and parent_of(self.host, pid) not in pids:
+                yield f"process {pid} has oom_score_adj {actual}, and should have {wanted}"
+
+
+def is_quota(file: str) -> bool:
+    """Whether a file depends on exclusive CPUs, and so cannot be judged without the checkpoint."""
+    return file == "cpu.max" or file.startswith("cpu.cfs_")
+
+
+def parent_of(host: Host, pid: int) -> int | None:
+    status = kernel.read(host.proc / str(pid) / "status", str) or ""
+    match = re.search(r"^PPid:\s*([0-9]{1,10})$", status, re.MULTILINE)
+    return int(match[1]) if match else None

@@ -1,0 +1,116 @@
+"""Saving the files that nodekit reads from a host, and nothing else, into one archive."""
+
+from __future__ import annotations
+
+import fnmatch
+import io
+import json
+import os
+import tarfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from nodekit._errors import HostError
+from nodekit._host import Host, HostLike, as_host
+from nodekit._support import kernel
+from nodekit._support.atomic import write_atomically
+from nodekit.cgroups import CgroupName, Driver
+from nodekit.cgroups._mounts import Mounts, find_mounts
+from nodekit.cgroups._names import KUBEPODS
+from nodekit.cgroups._processes import processes_under, subtree
+from nodekit.cpumanager import discover_topology
+from nodekit.node._archive import FORMAT, MANIFEST
+from nodekit.node._doctor.containers import parent_of
+
+_CPU = "devices/system/cpu"
+_SYS_FILES = (
+    f"{_CPU}/online",
+    f"{_CPU}/isolated",
+    f"{_CPU}/cpu[0-9]*/online",
+    f"{_CPU}/cpu[0-9]*/cpu_capacity",
+    f"{_CPU}/cpu[0-9]*/cpufreq/cpuinfo_max_freq",
+    f"{_CPU}/cpu[0-9]*/topology/*",
+    f"{_CPU}/cpu[0-9]*/cache/index*/level",
+    f"{_CPU}/cpu[0-9]*/cache/index*/id",
+    f"{_CPU}/cpu[0-9]*/cache/index*/shared_cpu_map",
+    "devices/system/node/node[0-9]*/cpumap",
+    "devices/system/node/node[0-9]*/distance",
+    "devices/cpu_*/cpus",
+    "kernel/mm/hugepages/*/nr_hugepages",
+)
+_PROC_FILES = ("meminfo", "loadavg", "sys/kernel/pid_max", "sys/kernel/threads-max")
+_CGROUP_FILES = """
+    cgroup.controllers cgroup.subtree_control cgroup.procs *.pressure
+    cpu.weight cpu.max cpu.stat cpu.shares cpu.cfs_quota_us cpu.cfs_period_us cpuacct.usage
+    cpuset.cpus cpuset.cpus.effective cpuset.mems pids.max pids.current
+    memory.max memory.high memory.min memory.low memory.current memory.stat memory.events
+    memory.swap.max memory.swap.current memory.oom.group memory.oom_control
+    memory.limit_in_bytes memory.memsw.limit_in_bytes memory.usage_in_bytes
+    hugetlb.*.max hugetlb.*.limit_in_bytes
+""".split()  # noqa: SIM905
+
+
+def save_snapshot(
+    archive: str | os.PathLike[str], host: HostLike = "/", *, kubepods: CgroupName = KUBEPODS
+) -> int:
+    """Write a `.tar.gz` that `open_host` and `--root` accept, and return how many files it has.
+
+    It holds CPU topology, memory sizes, the pods' cgroups and the CPU checkpoint. Of a process
+    it holds only the id, the parent's id, the cgroup and the OOM score. It has no command line,
+    environment, log or configuration. Pod UIDs and container names do appear.
+
+    Raises:
+        HostError: If the host is unreadable, or the archive cannot be written or already exists.
+    """
+    host, target = as_host(host), Path(archive)
+    if os.path.lexists(target):
+        raise HostError("exists already; choose another name", code="exists", where=[str(target)])
+    discover_topology(host)  # A wrong root is an error, not an empty archive.
+    files = {MANIFEST: json.dumps({"format": FORMAT}).encode(), **dict(_collect(host, kubepods))}
+
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w:gz", compresslevel=6) as tar:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    try:
+        write_atomically(target, content.getvalue())
+    except OSError as error:
+        message = f"cannot be written ({error.strerror})"
+        raise HostError(message, code="write-failed", where=[str(target)]) from error
+    return len(files)
+
+
+def _collect(host: Host, kubepods: CgroupName) -> Iterator[tuple[str, bytes]]:
+    yield from _copy(
+        "sys", host.sys, (p for glob in _SYS_FILES for p in sorted(host.sys.glob(glob)))
+    )
+    yield from _copy("proc", host.proc, (host.proc / name for name in _PROC_FILES))
+    yield from _copy("var/lib/kubelet", host.kubelet, [host.kubelet / "cpu_manager_state"])
+    if mounts := find_mounts(host):
+        yield from _copy("sys/fs/cgroup", host.cgroup, _cgroup_files(mounts, kubepods))
+        pids = {pid for driver in Driver for pid in processes_under(mounts, kubepods.path(driver))}
+        for pid in sorted(pids - {0}):
+            own = host.proc / str(pid)
+            yield from _copy("proc", host.proc, [own / "cgroup", own / "oom_score_adj"])
+            if (parent := parent_of(host, pid)) is not None:
+                yield f"proc/{pid}/status", f"PPid:\t{parent}\n".encode()
+
+
+def _cgroup_files(mounts: Mounts, kubepods: CgroupName) -> Iterator[Path]:
+    ancestors = [CgroupName(*kubepods.parts[:depth]) for depth in range(len(kubepods.parts))]
+    for mount in dict.fromkeys(filter(None, [*mounts.managed, mounts.unified])):
+        above = {mount + name.path(driver) for name in ancestors for driver in Driver}
+        below = [each for driver in Driver for each in subtree(mount + kubepods.path(driver))]
+        for directory in (*sorted(above), *below):
+            names = kernel.list_directory(directory)
+            wanted = (name for pattern in _CGROUP_FILES for name in fnmatch.filter(names, pattern))
+            yield from (Path(directory, name) for name in wanted)
+
+
+def _copy(prefix: str, base: Path, paths: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
+    for path in paths:
+        # A link in a copy of a host could lead to any file. The kernel's own files are never links.
+        if not path.is_symlink() and (data := kernel.read_bytes(path)) is not None:
+            yield f"{prefix}/{path.relative_to(base).as_posix()}", data

@@ -1,0 +1,76 @@
+"""Bringing a host's pod and QoS-level cgroups into line with its pods."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import attrs
+
+from nodekit._pod import active_pods
+from nodekit.cgroups._names import CgroupName
+from nodekit.cgroups._plan import Plan
+from nodekit.cgroups._tree import CgroupTree
+from nodekit.cgroups._values import CgroupValues
+from nodekit.qos._levels import level_cgroups
+from nodekit.qos._machine import Machine, read_machine
+from nodekit.qos._pod import pod_cgroup
+from nodekit.qos._settings import DEFAULTS, Settings
+
+
+def wanted_cgroups(
+    pods: object, machine: Machine, *, settings: Settings = DEFAULTS, pinned: Collection[str] = ()
+) -> dict[CgroupName, CgroupValues]:
+    """Return every cgroup that the kubelet keeps for these pods, the three levels first.
+
+    A limit that the pods do not call for is set to none, so that one left from before is lifted.
+    `pinned` has the UIDs of the pods with exclusive CPUs, such as `State.assignments`.
+    """
+    active = active_pods(pods)
+    levels = level_cgroups(active, machine, settings=settings)
+    cgroups = [levels.kubepods, levels.burstable, levels.besteffort]
+    cgroups += (pod_cgroup(p, settings=settings, exclusive_cpus=p.uid in pinned) for p in active)
+    return {
+        cgroup.name: attrs.evolve(
+            cgroup.values.or_unlimited(),
+            hugepages={size: cgroup.values.hugepages.get(size, 0) for size in machine.hugepages},
+        )
+        for cgroup in cgroups
+    }
+
+
+def plan_cgroups(
+    pods: object,
+    tree: CgroupTree,
+    *,
+    settings: Settings = DEFAULTS,
+    machine: Machine | None = None,
+    pinned: Collection[str] = (),
+    squeeze_memory: bool = False,
+) -> Plan:
+    """Return the steps from the cgroups that a host has to those that its pods call for.
+
+    Nothing is changed until `tree.apply(plan)`. Cgroups of other pods are left alone.
+
+    Args:
+        pods: All of the node's pods. Finished ones are left out.
+        tree: The host's cgroups. Its root must hold `settings.kubepods`.
+        settings: The kubelet's settings.
+        machine: By default, it is read from the tree's host.
+        pinned: As in `wanted_cgroups`.
+        squeeze_memory: As in `CgroupTree.plan`.
+    """
+    wanted = wanted_cgroups(
+        pods, machine or read_machine(tree.host), settings=settings, pinned=pinned
+    )
+    return tree.plan(wanted, squeeze_memory=squeeze_memory)
+
+
+def find_orphans(
+    pods: object, tree: CgroupTree, *, settings: Settings = DEFAULTS
+) -> list[CgroupName]:
+    """Return the pod cgroups that belong to none of these pods. `tree.remove` removes one.
+
+    The cgroup of a finished pod is an orphan. Pass all of the node's pods.
+    """
+    uids = {pod.uid for pod in active_pods(pods)}
+    return [name for uid, name in tree.pods(settings.kubepods) if uid not in uids]
