@@ -22,7 +22,10 @@ HOARD = "sh -c 'dd if=/dev/zero bs=30M count=1 | sleep inf'"
 PODS = [
     node.pod("pinned", command="sleep 7001", limits={"cpu": "1", "memory": "64Mi"}),
     node.pod(
-        "odd", command=HOARD, requests={"memory": "40M"}, limits={"cpu": "777m", "memory": "99M"}
+        "odd",
+        command=HOARD,
+        requests={"cpu": "0", "memory": "40M"},
+        limits={"cpu": "777m", "memory": "99M"},
     ),
     node.pod("idle"),
 ]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from nodekit._host import Host
 from nodekit._pod import Pod
 from nodekit._reason import Reason
+from nodekit.config import KubeletConfig
 from nodekit.cpumanager import CheckpointError, CheckpointFile, Policy, Settings, State, Topology
 from nodekit.cpumanager._demand import container_demand
 from nodekit.node._doctor.report import Finding
@@ -29,9 +30,10 @@ def load_state(host: Host, settings: Settings | None) -> State | None:
 
 
 def check_checkpoint(
-    host: Host, topology: Topology, settings: Settings | None, pods: Sequence[Pod] | None
+    host: Host, topology: Topology, config: KubeletConfig | None, pods: Sequence[Pod] | None
 ) -> Iterator[Finding | Reason]:
-    file = CheckpointFile(host)
+    settings = config.cpu_manager if config else None
+    file = CheckpointFile(host, newest_version=config.newest_checkpoint_version if config else 3)
     subject = str(host.as_seen_inside(file.path))
     if not file.path.exists():
         if settings and settings.policy is Policy.STATIC and file.path.parent.is_dir():

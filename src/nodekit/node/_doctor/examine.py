@@ -49,14 +49,13 @@ def doctor(host: HostLike = "/", *, pods: object = None, config: object = None) 
     driver = detect_driver(host, kubepods=kubepods)
     configured = kubelet.cgroup_driver if kubelet else None
     tree = CgroupTree(host, root=kubepods, driver=driver or configured)
-    cpu_settings = kubelet.cpu_manager if kubelet else None
     page_size = host.page_size if host.is_live else None
     containers = ContainerChecks(
         host=host,
         comparer=Comparer(mounts=require_mounts(host), driver=tree.driver, page_size=page_size),
         machine=machine,
         settings=settings,
-        state=load_state(host, cpu_settings),
+        state=load_state(host, kubelet.cpu_manager if kubelet else None),
         online=topology.cpus,
     )
     checks = TreeChecks(tree, containers)
@@ -69,7 +68,7 @@ def doctor(host: HostLike = "/", *, pods: object = None, config: object = None) 
     if driver and configured not in (None, driver):
         sentence = "cgroupDriver is {configured}, but the runtime's {driver} is what is in use"
         results.append(Reason("driver", sentence, configured=configured, driver=driver))
-    results += check_checkpoint(host, topology, cpu_settings, here)
+    results += check_checkpoint(host, topology, kubelet, here)
     results += checks.run(here)
     return Report(
         findings=tuple(each for each in results if isinstance(each, Finding)),
