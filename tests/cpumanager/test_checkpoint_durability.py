@@ -33,7 +33,6 @@ import sys
 from nodekit.cpumanager import CheckpointFile, State
 
 file = CheckpointFile(sys.argv[1])
-file.load()
 
 def generation(n):
     return State(shared="0-5", assignments={f"pod-{n}": {"app": "6-7"}})
@@ -41,7 +40,7 @@ def generation(n):
 SAVES_FOR_EVER = """
 import itertools
 for n in itertools.count(1):
-    file.save(generation(n))
+    file.save(generation(n), replacing=generation(n - 1))
     print(n, flush=True)
 """
 PAUSES_AFTER_EACH_FILE_OPERATION = """
@@ -50,10 +49,10 @@ def pause(frame, event, function):
         print(function.__name__, flush=True)
         sys.stdin.readline()
 
-file.save(generation(0))  # So that nothing is left to import.
-new = generation(1)
+old, new = generation(0), generation(1)
+file.save(old, replacing=old)  # So that nothing is left to import.
 sys.setprofile(pause)
-file.save(new)
+file.save(new, replacing=old)
 sys.setprofile(None)
 """
 HAS_ROOM_FOR_50_BYTES = """

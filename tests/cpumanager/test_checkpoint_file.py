@@ -3,6 +3,8 @@
 import json
 import os
 import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -17,6 +19,7 @@ from nodekit.cpumanager import (
 )
 from tests.builders import guaranteed, pod, whole, write
 from tests.machines import machine, static
+from tests.wakeups import PATIENCE
 
 EIGHT = machine("0 1 2 3 4 5 6 7")
 SOUND = State(shared="0,3-7", assignments={"uid-db": {"app": "1-2"}})
@@ -52,9 +55,9 @@ def files(path):
     return {each.name.removeprefix(path.name): each.read_bytes() for each in path.parent.iterdir()}
 
 
-def failure(function, *args):
+def failure(function, *args, **kwargs):
     with pytest.raises(CheckpointError) as caught:
-        function(*args)
+        function(*args, **kwargs)
     return caught.value
 
 
@@ -129,6 +132,37 @@ def test_a_damaged_file_is_left_alone_until_it_is_repaired(path, content, code, 
     assert start(path).state == repaired
 
 
+THREE_HELD = {"a": {"app": "1"}, "b": {"app": "2-3"}, "c": {"app": "4"}}
+FULL = encode_checkpoint(State(shared="0,5-7", assignments=THREE_HELD))
+
+
+@pytest.mark.parametrize(
+    ("content", "kept", "shared"),
+    [
+        pytest.param(b"\xef\xbb\xbf" + FULL, "abc", "0,5-7", id="a byte order mark"),
+        pytest.param(FULL + bytes(512), "abc", "0,5-7", id="trailing NULs"),
+        pytest.param(FULL[:-5], "abc", "0,5-7", id="cut in the checksum"),
+        pytest.param(FULL[: FULL.index(b'"c"')], "ab", "0,4-7", id="cut between entries"),
+        pytest.param(FULL[: FULL.index(b"-3")], "a", "0,2-7", id="half a list is not trusted"),
+        pytest.param(FULL.replace(b'"2-3"', b'"2-x"'), "ac", "0,2-3,5-7", id="a bad list"),
+        pytest.param(FULL.replace(b'"2-3"', b"23"), "ac", "0,2-3,5-7", id="a number for a list"),
+        pytest.param(FULL.replace(b"static", b"statik"), "abc", "0,5-7", id="a misspelt policy"),
+    ],
+)
+def test_damage_costs_a_repair_only_the_entries_that_it_touches(path, content, kept, shared):
+    diagnosis = CheckpointFile(write(path, content)).repair(EIGHT, static())
+    assert diagnosis.findings[0].code == "corrupt"
+    assert start(path).state == State(shared=shared, assignments={u: THREE_HELD[u] for u in kept})
+    assert files(path)[".bak"] == content
+
+
+def test_an_entry_that_is_lost_is_named(path):
+    write(path, FULL.replace(b'"2-3"', b'"2-x"'))
+    lines = str(CheckpointFile(path).diagnose(EIGHT, static())).splitlines()
+    assert "the entry of app in pod b cannot be read, and is lost" in lines
+    assert lines[-1] == "a repair keeps 2 of 2 assignments that can be read"
+
+
 def test_a_failed_load_names_the_file_and_is_no_licence_to_save(path):
     file = CheckpointFile(write(path, "{"))
     assert failure(file.load).where == (str(path),)
@@ -140,6 +174,50 @@ def test_of_two_writers_the_second_is_refused_and_keeps_its_memory(path):
     first.admit(guaranteed("db", 2))
     assert failure(second.admit, guaranteed("web", 2)).code == "changed-on-disk"
     assert (second.state, path.read_bytes()) == (IDLE, SOUND_BYTES)
+
+
+def test_a_load_does_not_let_a_stale_writer_through(path):
+    file = CheckpointFile(path)
+    first, second = (CPUManager(EIGHT, static(), store=file) for _ in range(2))
+    first.admit(guaranteed("db", 2))
+    assert file.load() == SOUND
+    assert failure(second.admit, guaranteed("web", 2)).code == "changed-on-disk"
+    assert path.read_bytes() == SOUND_BYTES
+
+
+@pytest.mark.parametrize("replacing", [None, IDLE], ids=["nothing", "another state"])
+def test_a_save_must_name_what_it_replaces(path, replacing):
+    file = CheckpointFile(write(path, SOUND_BYTES))
+    assert failure(file.save, IDLE, replacing=replacing).code == "changed-on-disk"
+    assert path.read_bytes() == SOUND_BYTES
+    file.save(IDLE, replacing=SOUND)
+    assert file.load() == IDLE
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs flock")
+def test_of_writers_that_race_exactly_one_wins(path):
+    managers, together = [start(path) for _ in range(8)], threading.Barrier(8)
+
+    def race(n):
+        together.wait(PATIENCE)
+        return managers[n].admit(guaranteed(f"p{n}", 1)).state
+
+    with ThreadPoolExecutor(8) as pool:
+        attempts = [pool.submit(race, n) for n in range(8)]
+    assert [a.result() for a in attempts if not a.exception()] == [CheckpointFile(path).load()]
+    assert [a.exception().code for a in attempts if a.exception()] == ["changed-on-disk"] * 7
+
+
+def test_a_given_state_never_replaces_a_different_stored_one(path):
+    store = CheckpointFile(write(path, SOUND_BYTES))
+    assert failure(CPUManager, EIGHT, static(), state=IDLE, store=store).code == "changed-on-disk"
+    assert files(path) == {"": SOUND_BYTES}
+
+
+@pytest.mark.parametrize("content", [None, SOUND_BYTES], ids=["empty", "the same"])
+def test_a_given_state_suits_a_store_that_is(path, content):
+    store = CheckpointFile(write(path, content) if content else path)
+    assert CPUManager(EIGHT, static(), state=SOUND, store=store).state == store.load() == SOUND
 
 
 def test_a_deleted_file_comes_back_with_the_next_change(path):
@@ -186,6 +264,14 @@ def test_version_1_is_not_called_corrupt_for_want_of_its_containers(path):
 def test_a_file_keeps_its_version(path, version):
     start(write(path, encode_checkpoint(SOUND, version=version))).remove("uid-db")
     assert path.read_bytes() == encode_checkpoint(IDLE, version=version)
+
+
+def test_for_a_kubelet_that_reads_only_version_2_a_repair_converts_version_3(path):
+    content = encode_checkpoint(SOUND, version=3)
+    file = CheckpointFile(write(path, content), newest_version=2)
+    assert "version 3, which needs the gate PodLevelResourceManagers" in str(failure(file.load))
+    assert file.repair(EIGHT, static()).dropped == ()
+    assert files(path) == {"": encode_checkpoint(SOUND, version=2), ".bak": content}
 
 
 def test_a_new_file_is_private_and_an_old_one_keeps_its_mode(path):

@@ -121,7 +121,7 @@ def test_with_the_pods_it_names_owners_and_frees_what_departed_pods_held():
 
 
 def test_a_manager_refuses_a_stale_state_with_the_findings():
-    with pytest.raises(CheckpointError, match="stale: CPUs 4-7 were added") as caught:
+    with pytest.raises(CheckpointError, match="does not fit: CPUs 4-7 were added") as caught:
         CPUManager(EIGHT, static(), state=state("0-3"))
     assert caught.value.code == "state-cpus-mismatch"
 

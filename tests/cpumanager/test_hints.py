@@ -1,5 +1,6 @@
 """Listing and merging hints."""
 
+import itertools
 from random import Random
 
 import attrs
@@ -91,6 +92,29 @@ def test_the_managers_search_limit_reaches_each_placement():
         settings = static(topology_policy="restricted", prefer_closest=True, search_limit=limit)
         placement = CPUManager(topology, settings).admit(guaranteed("db", 12)).placements["app"]
         assert (len(placement.cpus), placement.alignment.exact) == (12, exact)
+        assert placement.exact == exact
+
+
+@pytest.mark.parametrize("limit", [0, 40, 10**6])
+@pytest.mark.parametrize(
+    ("reserved", "sockets"),
+    [
+        pytest.param("0,2,4,6,8,10,12,14,1", [1], id="only the second socket has room"),
+        pytest.param("0,2,4,6,8,10,12,14,1,9", [], id="neither has"),
+    ],
+)
+def test_with_align_by_socket_the_search_limit_never_decides_admission(limit, reserved, sockets):
+    topology = nodes_of_four_cpus(8)  # With a CPU of each reserved, 12 take a whole socket.
+    settings = static(
+        reserved, topology_policy="restricted", align_by_socket=True, search_limit=limit
+    )
+    admission = CPUManager(topology, settings).admit(guaranteed("db", 12))
+    assert sorted({topology.cpu(cpu).socket for cpu in admission.state.assigned}) == sockets
+
+
+def test_endless_hints_are_refused():
+    providers = [{"gpu": itertools.repeat(Hint("0"))}]
+    assert refusal(merge_hints, nodes_of_four_cpus(4), providers).code == "too-large"
 
 
 def test_a_fragmented_machine_of_64_nodes_gets_an_exact_answer():

@@ -4,10 +4,11 @@ import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
-from nodekit import CPUSet, Hint
+from nodekit import CPUSet, Hint, NodekitError
 from nodekit.cpumanager import CheckpointError, CPUManager, Settings, synthetic_topology
 from tests.builders import container, guaranteed, pod, refusal, resources, whole
 from tests.machines import machine, static
@@ -79,6 +80,20 @@ def test_a_pod_admitted_again_keeps_its_cpus():
     placement = manager.admit(guaranteed("db", 2)).placements["app"]
     assert (placement.reason.code, str(placement)) == ("kept", "CPUs 2-3: it already held them")
     assert manager.available == CPUSet("1,4-7")
+
+
+@pytest.mark.parametrize("metadata", [{}, {"generateName": "db-"}], ids=["no name", "a prefix"])
+def test_a_second_anonymous_pod_is_not_given_the_cpus_of_the_first(metadata):
+    manager, source = CPUManager(ONE_NODE, static()), guaranteed("db", 2) | {"metadata": metadata}
+    assert cpus(manager.admit(source)) == {"app": "2-3"}
+    assert refusal(manager.admit, source).code == "duplicate"
+    assert manager.state.assigned == CPUSet("2-3")
+
+
+@pytest.mark.parametrize("metadata", [{"name": "db"}, {"generateName": "db-", "uid": "1"}], ids=str)
+def test_a_name_or_a_uid_is_enough_to_know_a_pod_again(metadata):
+    manager, source = CPUManager(ONE_NODE, static()), guaranteed("db", 2) | {"metadata": metadata}
+    assert cpus(manager.admit(source)) == cpus(manager.admit(source)) == {"app": "2-3"}
 
 
 def test_admission_is_all_or_nothing():
@@ -167,6 +182,33 @@ def test_allocate_from(offered, allocatable, given):
     assert manager.state.shared == HYBRID.cpus - given
 
 
+def test_with_full_cores_only_half_a_core_to_allocate_from_is_left_out():
+    manager = CPUManager(ONE_NODE, static(allocate_from="3-6", full_cores_only=True))
+    assert manager.allocatable == CPUSet("4-5")
+    assert manager.admit(guaranteed("large", 4)).rejection.status_reason == "SMTAlignmentError"
+    assert cpus(manager.admit(guaranteed("db", 2))) == {"app": "4-5"}
+
+
+@pytest.mark.parametrize(("offered", "count"), [("2-11", 2), ("12-19", 1)], ids=["P", "E"])
+def test_a_full_core_is_as_large_as_those_to_allocate_from(offered, count):
+    manager = CPUManager(HYBRID, static("0-1", allocate_from=offered, full_cores_only=True))
+    given = manager.admit(guaranteed("db", count)).placements["app"].cpus
+    assert given == HYBRID.cores[min(CPUSet(offered))]
+
+
+@pytest.mark.parametrize(("limit", "exact"), [(0, False), (10**6, True)])
+def test_a_placement_says_whether_distributing_it_reached_the_search_limit(limit, exact):
+    topology = synthetic_topology(sockets=2, cores_per_socket=8, numa_nodes_per_socket=4)
+    manager = CPUManager(topology, static("0-1,4", distribute_over_numa=True, search_limit=limit))
+    placement = manager.admit(guaranteed("db", 11)).placements["app"]
+    assert (len(placement.cpus), placement.exact, placement.to_dict()["exact"]) == (
+        11,
+        exact,
+        exact,
+    )
+    assert ("within the search limit" not in str(placement)) == exact
+
+
 def test_hints_count_only_the_cpus_to_allocate_from():
     settings = static(allocate_from="6-15", topology_policy="single-numa-node")
     assert cpus(CPUManager(TWO_NODES, settings).admit(guaranteed("db", 4))) == {"app": "8-11"}
@@ -232,6 +274,33 @@ def test_a_provider_that_fails_midway_changes_nothing_and_blocks_nobody():
         manager.admit(TWO_CONTAINERS)
     assert manager.state.assignments == {}
     assert cpus(manager.admit(guaranteed("db", 2))) == {"app": "2-3"}
+
+
+@pytest.mark.parametrize("method", ["admit", "remove"])
+@pytest.mark.parametrize("caller", ["provider", "store"])
+def test_changing_the_manager_from_inside_a_change_is_an_error_and_not_a_hang(caller, method):
+    meddlers = set()
+
+    def meddle(who):
+        if who in meddlers:
+            getattr(manager, method)(guaranteed("other", 2))
+
+    manager = CPUManager(
+        TWO_NODES,
+        static(topology_policy="restricted"),
+        providers=[lambda *_: meddle("provider")],
+        store=SimpleNamespace(load=lambda: None, save=lambda state, replacing: meddle("store")),
+    )
+    meddlers.add(caller)
+    with pytest.raises(NodekitError) as caught:
+        manager.admit(guaranteed("db", 2))
+    assert (caught.value.code, manager.state.assignments) == ("re-entered", {})
+    meddlers.clear()
+    assert cpus(manager.admit(guaranteed("db", 2))) == {"app": "2-3"}
+
+
+def test_remove_refuses_a_name_where_a_uid_belongs():
+    assert "not its name" in str(refusal(CPUManager(ONE_NODE, static()).remove, "default/db"))
 
 
 @pytest.mark.parametrize(

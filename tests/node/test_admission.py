@@ -233,3 +233,33 @@ def test_a_pod_that_a_kubelet_once_refused_is_judged_again():
     result = on_node([guaranteed("db", 2, status=status)], stats=summary(db=1))
     assert (result.pods[0].finished, result.cpu_state.assigned) == (False, CPUSet("2-3"))
     assert [candidate.pod.name for candidate in result.ranking] == ["db"]
+
+
+RUNNING = {"phase": "Running"}
+
+
+@pytest.mark.parametrize(
+    ("held", "config", "options"),
+    [
+        pytest.param("2-7", FULL_CORES, {}, id="fewer whole cores are free than it holds"),
+        pytest.param("2-4", FULL_CORES, {}, id="it holds part of a core"),
+        pytest.param("2-7", {"topologyManagerPolicy": "single-numa-node"}, {}, id="it spans nodes"),
+        pytest.param("2-7", {}, {"conditions": ["DiskPressure"]}, id="the node is under pressure"),
+    ],
+)
+def test_a_resident_is_not_judged_again_although(held, config, options):
+    state = State(shared=TOPOLOGY.cpus - held, assignments={"uid-db": {"app": held}})
+    result = on_node([guaranteed("db", len(CPUSet(held)))], config, cpu_state=state, **options)
+    assert (refusals(result), exclusive(result), result.cpu_state) == ([None], [held], state)
+
+
+@pytest.mark.parametrize(
+    ("state", "refused"),
+    [
+        pytest.param(State(shared="0-7"), ["OutOfcpu", None], id="with a checkpoint it stays"),
+        pytest.param(None, [None, "OutOfcpu"], id="without one the node starts empty"),
+    ],
+)
+def test_a_running_pod_that_is_listed_after_a_newcomer(state, refused):
+    pods = [pod("new", requests="cpu=4"), pod("old", requests="cpu=4", status=RUNNING)]
+    assert refusals(on_node(pods, cpu_state=state)) == refused

@@ -211,3 +211,34 @@ def test_a_slow_step_does_not_block_the_event_loop_and_cancelling_cleans_up(wake
 @pytest.mark.parametrize("interval", [0, "-1s"])
 def test_an_interval_that_would_spin_is_refused(interval):
     assert "an interval above 0" in str(refusal(Loop, list, interval=interval))
+
+
+def test_async_with_stops_the_loop(wakeup):
+    items = queue.Queue()
+
+    async def main():
+        async with Loop(steps([1]), interval=NEVER, wakeups=lambda: [wakeup]) as loop:
+            loop.start(items.put)
+            return await asyncio.to_thread(items.get, timeout=PATIENCE), wakeup.closed
+
+    assert (asyncio.run(main()), wakeup.closed) == ((1, False), True)
+
+
+def test_a_coroutine_is_refused_as_a_callback_and_the_loop_stays_usable():
+    async def on_item(item):
+        pass
+
+    loop = Loop(steps([1]), interval=NEVER)
+    assert "use `async for`" in str(refusal(loop.start, on_item))
+    assert with_for(loop, 1) == [1]
+
+
+@pytest.mark.parametrize("failing", ["open", "drain"])
+def test_in_the_background_a_wakeup_that_fails_is_reported(wakeup, failing):
+    errors, error = queue.Queue(), OSError("gone")
+    wakeups = steps(error if failing == "open" else [wakeup])
+    wakeup.drain = steps(error)
+    wakeup.ring()
+    with Loop(list, interval=NEVER, wakeups=wakeups).start(print, on_error=errors.put):
+        assert errors.get(timeout=PATIENCE) is error
+    assert (errors.empty(), wakeup.closed) == (True, failing == "drain")
