@@ -68,17 +68,19 @@ def _vary_pressure(pod, number):
 def _with_cgroupspy(host):
     """The pods' readings that cgroupspy has classes for: it lacks pids and pressure."""
     tree = trees.Tree(root_path=os.fsencode(host.cgroup) + b"/")
+    # Its own look-up by path walks the tree each time, so it is given an index.
+    nodes = {node.path.decode(): node for node in tree.walk()}
     readings = {}
     for level in ("kubepods", LEVEL, "kubepods/besteffort"):
-        for pod in tree.get_node_by_path(f"/memory/{level}").children:
+        for pod in nodes[f"/memory/{level}"].children:
             if (name := pod.name.decode()).startswith("pod"):
                 memory = pod.controller
                 readings[name.removeprefix("pod")] = (
                     memory.usage_in_bytes - memory.stat["total_inactive_file"],
                     memory.limit_in_bytes,
                     memory.oom_control,
-                    tree.get_node_by_path(f"/cpu/{level}/{name}").controller.stat,
-                    tree.get_node_by_path(f"/cpuacct/{level}/{name}").controller.usage,
+                    nodes[f"/cpu/{level}/{name}"].controller.stat,
+                    nodes[f"/cpuacct/{level}/{name}"].controller.usage,
                     sum(len(child.controller.procs) for child in pod.children),
                 )
     return readings

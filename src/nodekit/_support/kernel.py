@@ -69,7 +69,9 @@ def subdirectories(path: PathLike) -> list[str]:
     """Return the names of the real directories in a directory, sorted."""
     try:
         with os.scandir(path) as entries:
-            return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+            return sorted(
+                [each.name for each in entries if each.is_dir() and not each.is_symlink()]
+            )
     except OSError as error:
         if error.errno in _ABSENT:
             return []

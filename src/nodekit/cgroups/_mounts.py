@@ -55,9 +55,9 @@ class Mounts:
 
     def file(self, path: str, name: str) -> str | None:
         """Return where a cgroup's file would be, or `None` if its controller is missing."""
-        mount = (
-            self.unified if self.version == 2 else self.by_controller.get(name.partition(".")[0])
-        )
+        mount = self.unified
+        if self.layout is not Layout.V2:
+            mount = self.by_controller.get(name.partition(".")[0])
         return mount and f"{mount}{path.rstrip('/')}/{name}"
 
     def children(self, path: str) -> list[str]:

@@ -28,6 +28,14 @@ def read_usage(path: str, host: HostLike = "/") -> Usage | None:
     return None if readings is None else Usage(**readings)
 
 
+def _read_number(file: str | None) -> int | None:
+    data = kernel.read_bytes(file)
+    try:
+        return None if data is None else int(data)
+    except ValueError:
+        return kernel.read(file, scalars.integer)  # For its error, which names the file.
+
+
 class _Counters:
     """A file of `key number` lines. Only the keys asked for are parsed, so new ones do no harm."""
 
@@ -41,12 +49,10 @@ class _Counters:
         return bool(self._data)
 
     def get(self, key: bytes, scale: int = 1) -> int | None:
-        start = self._data.find(b"\n%b " % key)
-        if start < 0:
-            return None
-        number = self._data[start + len(key) + 2 : self._data.find(b"\n", start + 1)]
+        _, found, rest = self._data.partition(b"\n" + key + b" ")
+        number = rest[: rest.find(b"\n")]
         try:
-            return int(number) * scale
+            return int(number) * scale if found else None
         except ValueError:
             raise expected(f"a number for {key.decode()}", number).within(str(self._file)) from None
 
@@ -69,7 +75,7 @@ class UsageReader:
             "cpu": self._cpu(path),
             "swap": None if swap is None else SwapStats(time=self._time, usage_bytes=swap),
             "io_pressure": self._pressure(path, "io"),
-            "tasks": kernel.read(file(path, "pids.current"), scalars.integer),
+            "tasks": _read_number(file(path, "pids.current")),
         }
         if None in readings.values() and not self._exists(path):
             return None
@@ -82,12 +88,12 @@ class UsageReader:
     def _memory(self, path: str, stat: _Counters, limit: int | None) -> MemoryStats | None:
         file = self._mounts.file
         if self._on_v2:
-            usage = kernel.read(file(path, "memory.current"), scalars.integer)
+            usage = _read_number(file(path, "memory.current"))
             if usage is None and path == "/":  # The root has no such file.
                 usage = (stat.get(b"anon") or 0) + (stat.get(b"file") or 0)
             prefix, rss, limit_file, events = b"", b"anon", "memory.max", "memory.events"
         else:
-            usage = kernel.read(file(path, "memory.usage_in_bytes"), scalars.integer)
+            usage = _read_number(file(path, "memory.usage_in_bytes"))
             prefix, rss = b"total_", b"total_rss"
             limit_file, events = "memory.limit_in_bytes", "memory.oom_control"
         if usage is None:
@@ -111,7 +117,7 @@ class UsageReader:
 
     def _swap(self, path: str, stat: _Counters) -> int | None:
         if self._on_v2:
-            return kernel.read(self._mounts.file(path, "memory.swap.current"), scalars.integer)
+            return _read_number(self._mounts.file(path, "memory.swap.current"))
         return stat.get(b"total_swap")
 
     def _cpu(self, path: str) -> CPUStats | None:
@@ -119,7 +125,7 @@ class UsageReader:
         if self._on_v2:
             usage, throttled = stat.get(b"usage_usec", 1000), stat.get(b"throttled_usec", 1000)
         else:
-            usage = kernel.read(self._mounts.file(path, "cpuacct.usage"), scalars.integer)
+            usage = _read_number(self._mounts.file(path, "cpuacct.usage"))
             throttled = stat.get(b"throttled_time")
         if usage is None and not stat:
             return None
@@ -144,12 +150,11 @@ class UsageReader:
 
 def parse_pressure(text: str) -> Pressure:
     # CPU pressure gained its `full` line in Linux 5.13.
-    stalls = {
-        kind: Stall(
+    stalls = {}
+    for kind, short, medium, long, total in _STALL.findall(text):
+        stalls[kind] = Stall(
             avg10=float(short), avg60=float(medium), avg300=float(long), total_us=int(total)
         )
-        for kind, short, medium, long, total in _STALL.findall(text)
-    }
     if not stalls:
         raise expected("a line such as 'some avg10=0.00 avg60=0.00 avg300=0.00 total=0'", text)
     return Pressure(**stalls)
