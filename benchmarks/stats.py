@@ -24,7 +24,7 @@ def run(context):
                     Recording(f"{version}-cgroupfs").path / "root.tar.xz", f"{scratch}/{version}"
                 )
             )
-            _fill(host, 110)
+            fill(host, 110)
 
             def stats(host=host):
                 return cgroups.read_summary(host)
@@ -40,12 +40,12 @@ def run(context):
         large = Host(
             shutil.copytree(host.root, f"{scratch}/large", symlinks=True, copy_function=os.link)
         )
-        _fill(large, 1100)
+        fill(large, 1100)
         few, many = measure(stats, lambda: stats(large))
         yield Figure("1,100 pods, v2", many, "110 pods", few, within=12)
 
 
-def _fill(host, count):
+def fill(host, count):
     missing = count - len(cgroups.read_summary(host).pods)
     hierarchies = [host.cgroup, *(each for each in host.cgroup.iterdir() if not each.is_symlink())]
     for level in (each / LEVEL for each in hierarchies if (each / LEVEL / TEMPLATE).is_dir()):

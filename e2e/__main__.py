@@ -16,7 +16,7 @@ RUNS = {
     "admission": ("test_admission.py", "--smp 2 --mem 3G"),
     **{
         f"{test}-{version}-{driver}": (f"test_{test}.py", f"--cgroup {version} --driver {driver}")
-        for test in ("cgroups", "doctor")
+        for test in ("cgroups", "doctor", "eviction")
         for version in ("v1", "v2")
         for driver in ("cgroupfs", "systemd")
     },

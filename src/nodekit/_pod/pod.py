@@ -75,6 +75,7 @@ class Pod:
     tolerations: tuple[Toleration, ...] = attrs.field(default=(), converter=_tolerations)
     priority: int | None = None
     priority_class_name: str | None = None
+    termination_grace_seconds: int | None = None
     node_name: str | None = None
 
     phase: str | None = None

@@ -64,6 +64,7 @@ def read_pod(source: object) -> Pod:
         tolerations=map(read_toleration, spec.children("tolerations")),
         priority=spec.get("priority", scalars.integer),
         priority_class_name=spec.get("priorityClassName", scalars.text),
+        termination_grace_seconds=spec.get("terminationGracePeriodSeconds", scalars.integer),
         node_name=spec.get("nodeName", scalars.text),
         phase=status.get("phase", scalars.text),
         status_message=status.get("message", scalars.text),

@@ -58,6 +58,8 @@ class MemoryStats:
     rss_bytes: int | None = attrs.field(default=None, metadata=at("rssBytes"))
     page_faults: int | None = attrs.field(default=None, metadata=at("pageFaults"))
     major_page_faults: int | None = attrs.field(default=None, metadata=at("majorPageFaults"))
+    pages_scanned: int | None = attrs.field(default=None, metadata=at("pagesScanned"))
+    """How many pages the kernel has looked at in order to reclaim memory."""
     oom_kills: int | None = attrs.field(default=None, metadata=at("oomKills"))
     pressure: Pressure | None = attrs.field(default=None, metadata=at("psi", Pressure))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import logging
+import math
 import select
 import socket
 import threading
@@ -23,7 +24,10 @@ _log = logging.getLogger("nodekit")
 
 
 class Wakeup(Protocol):
-    """A kernel notification that makes the next step come early."""
+    """A kernel notification that makes the next step come early.
+
+    It is waited on until readable, unless it has other poll `events`.
+    """
 
     def fileno(self) -> int: ...
 
@@ -45,12 +49,13 @@ class Loop(Generic[T]):
         step: Callable[[], Iterable[T]],
         *,
         interval: DurationLike,
+        sooner: Callable[[], float] = lambda: math.inf,
         wakeups: Callable[[], Sequence[Wakeup]] = tuple,
     ) -> None:
         self._seconds = Duration(interval).seconds
         if self._seconds <= 0:
             raise expected("an interval above 0", interval)
-        self._step, self._open_wakeups = step, wakeups
+        self._step, self._sooner, self._open_wakeups = step, sooner, wakeups
         self._lock = threading.Lock()
         self._claimed = self._stopped = False
         self._doorbell: socket.socket | None = None
@@ -160,7 +165,7 @@ class Loop(Generic[T]):
             while not self._stopped:
                 yield from step()
                 if not self._stopped:
-                    _wait(bell, wakeups, self._seconds)
+                    _wait(bell, wakeups, min(self._seconds, self._sooner()))
 
 
 def _wait(bell: socket.socket, wakeups: Sequence[Wakeup], seconds: float) -> None:
@@ -168,8 +173,9 @@ def _wait(bell: socket.socket, wakeups: Sequence[Wakeup], seconds: float) -> Non
         select.select([bell], [], [], seconds)
         return
     poller = select.poll()
-    for descriptor in (bell.fileno(), *(wakeup.fileno() for wakeup in wakeups)):
-        poller.register(descriptor, select.POLLIN)
+    poller.register(bell, select.POLLIN)
+    for wakeup in wakeups:
+        poller.register(wakeup.fileno(), getattr(wakeup, "events", select.POLLIN))
     ready = dict(poller.poll(min(seconds * 1000, 2**31 - 1)))
     for wakeup in wakeups:
         if wakeup.fileno() in ready:

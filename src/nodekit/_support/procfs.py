@@ -24,6 +24,13 @@ def read_thread_count(proc: Path) -> int | None:
     return kernel.read(proc / "loadavg", _parse_loadavg)
 
 
+def read_pages_scanned(proc: Path) -> int | None:
+    counts = re.findall(
+        r"^pgscan_(?:kswapd|direct) ([0-9]+)$", kernel.read(proc / "vmstat", str) or "", re.M
+    )
+    return sum(map(int, counts)) if counts else None
+
+
 def filesystem_of(path: Path) -> os.statvfs_result | None:
     """Measure the file system that holds a path, or would hold it if it were made."""
     for directory in (path, *path.parents):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import TypeVar
 
 import attrs
@@ -31,6 +33,8 @@ from nodekit.cgroups._usage import UsageReader
 
 U = TypeVar("U", bound=Usage)
 
+_RUNTIME_DIRECTORIES = ("var/lib/containerd", "var/lib/containers", "var/lib/docker")
+
 
 def read_summary(
     host: HostLike = "/",
@@ -39,11 +43,12 @@ def read_summary(
     kubepods: CgroupName = KUBEPODS,
     driver: Driver | str | None = None,
     previous: Summary | None = None,
+    node_only: bool = False,
 ) -> Summary:
     """Return what the kubelet serves at `/stats/summary`, without a kubelet.
 
     Every pod cgroup is read; one that vanishes meanwhile is left out. What only the runtime
-    knows (images, writable layers, logs, volumes) is absent.
+    knows (each pod's writable layers, logs and volumes) is absent.
 
     Args:
         host: The host to read.
@@ -52,6 +57,7 @@ def read_summary(
         kubepods: The cgroup that holds the pods.
         driver: By default, the one whose tree exists.
         previous: An earlier summary, from which to work out each `usage_nano_cores`.
+        node_only: Leave out the single pods, which take nearly all of the time.
     """
     host, now = as_host(host), datetime.now(timezone.utc)
     mounts = require_mounts(host)
@@ -59,7 +65,7 @@ def read_summary(
     reader, known = UsageReader(mounts, now), {pod.uid: pod for pod in read_pods(pods)}
     found = (
         _read_pod(reader, mounts, uid, path, known.get(uid))
-        for uid, _, path in pod_cgroups(mounts, kubepods, driver)
+        for uid, _, path in (() if node_only else pod_cgroups(mounts, kubepods, driver))
     )
     summary = Summary(
         pods=tuple(filter(None, found)), node=_read_node(reader, host, kubepods.path(driver), now)
@@ -74,18 +80,26 @@ def _read_node(reader: UsageReader, host: Host, kubepods: str, now: datetime) ->
         free := sizes.get("SwapFree")
     ) is not None:
         root["swap"] = SwapStats(time=now, available_bytes=free, usage_bytes=total - free)
+    if (memory := root.get("memory")) and memory.pages_scanned is None:  # v1 does not count them.
+        root["memory"] = attrs.evolve(memory, pages_scanned=procfs.read_pages_scanned(host.proc))
+    runtime = next(
+        (d for name in _RUNTIME_DIRECTORIES if os.path.isdir(d := host.root / name)), None
+    )
+    images = _read_disk(host, runtime, now) if runtime else None
     all_pods = reader.read(kubepods)
     max_pids, used_pids = procfs.read_max_pids(host.proc), procfs.read_thread_count(host.proc)
     return NodeStats(
         **root,
         system_containers=(ContainerStats(name="pods", **all_pods),) if all_pods else (),
-        node_fs=_read_disk(host, now),
+        node_fs=_read_disk(host, host.kubelet, now),
+        image_fs=images,
+        container_fs=images,
         pids=PidStats(time=now, max_pids=max_pids, used_pids=used_pids),
     )
 
 
-def _read_disk(host: Host, now: datetime) -> FilesystemStats | None:
-    disk = procfs.filesystem_of(host.kubelet) if host.is_live else None
+def _read_disk(host: Host, directory: Path, now: datetime) -> FilesystemStats | None:
+    disk = procfs.filesystem_of(directory) if host.is_live else None
     if disk is None:
         return None
     counts_inodes = disk.f_files > 0  # btrfs makes them as needed, and reports 0 of 0.

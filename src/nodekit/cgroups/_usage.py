@@ -111,6 +111,7 @@ class UsageReader:
             rss_bytes=stat.get(rss),
             page_faults=stat.get(prefix + b"pgfault"),
             major_page_faults=stat.get(prefix + b"pgmajfault"),
+            pages_scanned=stat.get(b"pgscan"),
             oom_kills=_Counters(file(path, events)).get(b"oom_kill"),
             pressure=self._pressure(path, "memory"),
         )

@@ -8,9 +8,11 @@ import attrs
 
 from nodekit import manifests
 from nodekit._errors import ParseError
+from nodekit._host import Host
 from nodekit._stats import Summary
 from nodekit._support import documents, scalars
-from nodekit.cgroups import Driver, WeightFormula
+from nodekit._thresholds import Signal
+from nodekit.cgroups import Driver, WeightFormula, detect_driver, read_summary
 from nodekit.cli._options import AddParser, add_common_options, argument
 from nodekit.cli._output import print_json, require_tables
 from nodekit.cpumanager import CheckpointError, CheckpointFile, State
@@ -27,7 +29,16 @@ def register(add_parser: AddParser) -> None:
     )
     option("--config", metavar="FILE", help="a KubeletConfiguration, or the output of /configz")
     option(
-        "--stats", metavar="SUMMARY", help="the output of /stats/summary, for the eviction order"
+        "--stats",
+        metavar="SUMMARY",
+        help="the output of /stats/summary; default: the usage in the host's cgroups",
+    )
+    option(
+        "--signal",
+        default=str(Signal.MEMORY),
+        choices=list(map(str, Signal)),
+        metavar="SIGNAL",
+        help="what the eviction order is for: %(choices)s",
     )
     option(
         "--checkpoint",
@@ -62,10 +73,15 @@ def register(add_parser: AddParser) -> None:
 def run(args: argparse.Namespace) -> int:
     found = manifests.load(*args.pods)
     stats = None if args.stats is None else _load_stats(args.stats)
-    node = _node(args)
+    with open_host(args.root) as host:
+        node = _node(args, host)
+        if stats is None and not args.machine:
+            stats = _usage_on_host(host, node, found)
     state = None if args.checkpoint is None else _load_checkpoint(args.checkpoint, node)
     try:
-        result = explain(found, node, stats=stats, cpu_state=state, conditions=args.condition)
+        result = explain(
+            found, node, stats=stats, signal=args.signal, cpu_state=state, conditions=args.condition
+        )
     except CheckpointError as error:
         hint = "Are --config and --root those of its node?" if args.config else "Pass its --config."
         advice = f"{error.message}. {hint}"
@@ -81,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _node(args: argparse.Namespace) -> Node:
+def _node(args: argparse.Namespace, host: Host) -> Node:
     options = {
         "config": args.config,
         "memory_bytes": args.memory,
@@ -90,11 +106,19 @@ def _node(args: argparse.Namespace) -> Node:
         "weight_formula": args.weight_formula,
     }
     if not args.machine:
-        with open_host(args.root) as host:
-            return Node.from_host(host, **options)
+        return Node.from_host(host, **options)
     if args.memory is None:
         raise ParseError("--machine needs --memory too, such as --memory 64Gi", code="missing")
     return Node.synthetic(args.machine, **options)
+
+
+def _usage_on_host(host: Host, node: Node, pods: manifests.Manifests) -> Summary | None:
+    """Return the host's own usage, if any of these pods runs there."""
+    kubepods = node.config.qos.kubepods
+    if not any(pod.declared_uid for pod in pods) or not detect_driver(host, kubepods=kubepods):
+        return None
+    summary = read_summary(host, pods=pods, kubepods=kubepods)
+    return summary if any(stats.name for stats in summary.pods) else None
 
 
 def _load_checkpoint(path: str, node: Node) -> State:

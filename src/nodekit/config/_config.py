@@ -12,13 +12,14 @@ from nodekit._reason import Reason
 from nodekit._support import documents, scalars
 from nodekit._support.choice import Choice
 from nodekit._support.fields import Fields, unwrap
-from nodekit._thresholds import Threshold, with_allocatable
+from nodekit._thresholds import Threshold
 from nodekit.cgroups._names import Driver
 from nodekit.config._cpumanager import read_cpu_settings
-from nodekit.config._eviction import dropped_defaults, read_thresholds
+from nodekit.config._eviction import dropped_defaults, read_eviction_settings, read_thresholds
 from nodekit.config._qos import read_qos_settings
 from nodekit.cpumanager._settings import Settings as CPUSettings
 from nodekit.cpumanager._topology import Topology
+from nodekit.eviction._settings import Settings as EvictionSettings
 from nodekit.featuregates import FeatureGates
 from nodekit.qos._settings import Settings as QoSSettings
 
@@ -27,6 +28,7 @@ _KIND = "KubeletConfiguration"
 _FIELDS_READ = """
     cgroupDriver cgroupRoot cgroupsPerQOS cpuCFSQuota cpuCFSQuotaPeriod cpuManagerPolicy
     cpuManagerPolicyOptions enforceNodeAllocatable evictionHard evictionMinimumReclaim evictionSoft
+    evictionMaxPodGracePeriod evictionPressureTransitionPeriod
     evictionSoftGracePeriod featureGates kubeReserved localStorageCapacityIsolation maxPods
     memorySwap memoryThrottlingFactor mergeDefaultEvictionSettings podPidsLimit podsPerCore
     qosReserved reservedSystemCPUs singleProcessOOMKill systemReserved topologyManagerPolicy
@@ -57,14 +59,14 @@ class KubeletConfig:
     """`None` if the file does not say."""
     qos: QoSSettings = attrs.field(factory=QoSSettings)
     cpu_manager: CPUSettings = attrs.field(factory=CPUSettings)
+    eviction: EvictionSettings = attrs.field(factory=EvictionSettings)
     notes: tuple[Reason, ...] = ()
     """Things that are legal, but may not be what the author meant."""
 
     @property
     def thresholds(self) -> tuple[Threshold, ...]:
         """The eviction thresholds, with the kubelet's defaults applied."""
-        configured = self.qos.thresholds
-        return with_allocatable(configured) if self.qos.enforce_allocatable else configured
+        return self.eviction.thresholds
 
     @property
     def newest_checkpoint_version(self) -> int:
@@ -102,6 +104,7 @@ class KubeletConfig:
             feature_gates=gates,
             cgroup_driver=fields.get("cgroupDriver", lambda name: Driver(name) if name else None),
             qos=qos,
+            eviction=read_eviction_settings(fields, gates, qos),
             cpu_manager=read_cpu_settings(fields, gates, qos.reserved, topology),
             notes=(*dropped_defaults(fields), *_surprises(fields, gates, qos), *gates.warnings),
         )

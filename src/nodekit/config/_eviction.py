@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from nodekit._errors import ParseError
+from nodekit._errors import ParseError, expected
 from nodekit._reason import Reason
 from nodekit._support import scalars
 from nodekit._support.fields import Fields
-from nodekit._thresholds import DEFAULT_HARD, Threshold, parse_thresholds
+from nodekit._thresholds import DEFAULT_HARD, Threshold, parse_thresholds, with_allocatable
+from nodekit.eviction._settings import Settings
+from nodekit.featuregates import FeatureGates
+from nodekit.qos._settings import Settings as QoSSettings
 
 
 def read_thresholds(fields: Fields, *, defaulted: bool) -> tuple[Threshold, ...]:
@@ -41,3 +44,29 @@ def dropped_defaults(fields: Fields) -> list[Reason]:
 def _keeps_defaults(fields: Fields) -> bool:
     merge = fields.get("mergeDefaultEvictionSettings", scalars.boolean, False)
     return merge or fields.raw("evictionHard") is None
+
+
+def read_eviction_settings(fields: Fields, gates: FeatureGates, qos: QoSSettings) -> Settings:
+    period = fields.get("evictionPressureTransitionPeriod", scalars.duration)
+    return Settings(
+        thresholds=with_allocatable(qos.thresholds) if qos.enforce_allocatable else qos.thresholds,
+        transition_period=period or "5m",  # The kubelet takes 0s for absent.
+        max_pod_grace_seconds=fields.get("evictionMaxPodGracePeriod", scalars.integer, 0),
+        override_pod_grace=gates.get("AllowOverwriteTerminationGracePeriodSeconds", False),
+        local_storage_isolation=qos.local_storage_isolation,
+    )
+
+
+def parse_threshold_flag(text: str) -> dict[str, str]:
+    """Split the text of `--eviction-hard` or `--eviction-soft` into a map for `parse_thresholds`.
+
+    >>> parse_threshold_flag("memory.available<500Mi, nodefs.available < 10%")
+    {'memory.available': '500Mi', 'nodefs.available': '10%'}
+    """
+    pairs = {}
+    for piece in filter(None, text.split(",")):
+        signal, separator, value = piece.partition("<")
+        if not separator:
+            raise expected("a pair such as 'memory.available<500Mi'", piece, code="malformed-pair")
+        pairs[signal.strip()] = value.strip()
+    return pairs

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from nodekit._pod import Pod, QoSClass
 from nodekit._reason import Reason, Rejection
 from nodekit._support.choice import Choice
+from nodekit._thresholds import Signal
 
 _MEMORY_TAINT = "node.kubernetes.io/memory-pressure"
 
@@ -17,6 +18,11 @@ class Condition(Choice):
     MEMORY_PRESSURE = "MemoryPressure"
     DISK_PRESSURE = "DiskPressure"
     PID_PRESSURE = "PIDPressure"
+
+
+def condition_for(signal: Signal) -> Condition:
+    by_resource = {"memory": Condition.MEMORY_PRESSURE, "pids": Condition.PID_PRESSURE}
+    return by_resource.get(signal.resource, Condition.DISK_PRESSURE)
 
 
 def rejection_under_pressure(

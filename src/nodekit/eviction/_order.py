@@ -1,10 +1,15 @@
-"""The sort keys of the kubelet's eviction orders. A lower key is evicted sooner."""
+"""Sort keys: the kubelet's, and some for pressure and growth. A lower key is evicted sooner."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+import attrs
+
+from nodekit._stats import Summary
+from nodekit._support.frozen import FrozenDict
 from nodekit._thresholds import Signal
 from nodekit.eviction._usage import PodUsage
 
@@ -39,6 +44,47 @@ def largest_excess(pod: PodUsage) -> int:
 def largest_usage(pod: PodUsage) -> int:
     """Pods that use more go first, whatever they request."""
     return -pod.usage
+
+
+def highest_pressure(pod: PodUsage) -> float:
+    """Pods that stall more on memory go first: the mean of `full` avg10 and avg60.
+
+    Pods whose pressure is unknown go last.
+    """
+    memory = pod.stats.memory if pod.stats else None
+    stall = memory.pressure.full if memory and memory.pressure else None
+    if stall is None or stall.avg10 is None or stall.avg60 is None:
+        return math.inf
+    return -(stall.avg10 + stall.avg60) / 2
+
+
+def most_swap(pod: PodUsage) -> int:
+    """Pods that use more swap go first."""
+    return -((pod.stats and pod.stats.swap and pod.stats.swap.usage_bytes) or 0)
+
+
+@attrs.frozen
+class FastestGrowth:
+    """A sort key: pods whose working set is furthest above its moving average go first.
+
+    An `EvictionManager` keeps the averages for any such key in its orders. With `rank` alone,
+    pass the key that `after` returns.
+    """
+
+    _averages: Mapping[str, float] = FrozenDict()
+
+    def after(self, summary: object) -> FastestGrowth:
+        """Return the key once this reading is in the averages. A pod's first starts its own."""
+        averages = {}
+        for pod in Summary.from_object(summary).pods:
+            if pod.memory and (usage := pod.memory.working_set_bytes) is not None:
+                averages[pod.uid] = 0.75 * self._averages.get(pod.uid, usage) + 0.25 * usage
+        return FastestGrowth(FrozenDict(averages))
+
+    def __call__(self, pod: PodUsage) -> float:
+        memory = pod.stats.memory if pod.stats else None
+        average = self._averages.get(pod.stats.uid) if pod.stats else None
+        return -(memory.working_set_bytes or 0) / average if memory and average else 0.0
 
 
 def default_order(signal: Signal | str = Signal.MEMORY) -> list[SortKey]:

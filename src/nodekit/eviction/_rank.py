@@ -13,6 +13,7 @@ from nodekit._stats import Summary
 from nodekit._thresholds import Signal
 from nodekit.eviction import _order
 from nodekit.eviction._order import SortKey
+from nodekit.eviction._rules import KUBELET, Rules
 from nodekit.eviction._usage import Layout, PodUsage, measure
 
 TIE = "tie"
@@ -104,6 +105,9 @@ _BECAUSE = {
     _order.lowest_priority.__name__: ("lower priority", "higher priority"),
     _order.largest_excess.__name__: ("more usage minus request", "less usage minus request"),
     _order.largest_usage.__name__: ("larger usage", "smaller usage"),
+    _order.highest_pressure.__name__: ("more memory pressure", "less memory pressure"),
+    _order.most_swap.__name__: ("more swap", "less swap"),
+    _order.FastestGrowth.__name__: ("faster growth", "slower growth"),
     TIE: ("a tie, broken by name", "a tie, broken by name"),
 }
 
@@ -115,6 +119,7 @@ def rank(
     signal: Signal | str = Signal.MEMORY,
     layout: Layout | str = Layout.SINGLE,
     order: Iterable[SortKey] | None = None,
+    rules: Rules = KUBELET,
 ) -> list[Candidate]:
     """Rank pods for eviction, first victim first. The order of the input never matters.
 
@@ -127,10 +132,11 @@ def rank(
         signal: What the node is short of.
         layout: Which usage counts against which file system, for disk signals.
         order: Sort keys, most significant first. The default is `default_order(signal)`.
+        rules: Where to depart from the kubelet in measuring usage and requests.
     """
     signal = Signal(signal)
     keys = tuple(_order.default_order(signal) if order is None else order)
-    ranked = measure(active_pods(pods), Summary.from_object(summary), signal, Layout(layout))
+    ranked = measure(active_pods(pods), Summary.from_object(summary), signal, Layout(layout), rules)
     # Stable sorts, least significant first, are quicker than one sort on tuples.
     for key in (_identity, *reversed(keys)):
         ranked.sort(key=key)

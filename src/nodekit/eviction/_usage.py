@@ -11,6 +11,7 @@ from nodekit._quantity import Quantity
 from nodekit._stats import PodStats, Summary
 from nodekit._support.choice import Choice
 from nodekit._thresholds import Signal
+from nodekit.eviction._rules import KUBELET, Rules
 
 
 class Layout(Choice):
@@ -39,12 +40,13 @@ class PodUsage(NamedTuple):
 
 
 def measure(
-    pods: Iterable[Pod], summary: Summary, signal: Signal, layout: Layout
+    pods: Iterable[Pod], summary: Summary, signal: Signal, layout: Layout, rules: Rules = KUBELET
 ) -> list[PodUsage]:
     """Pair each pod with its stats: by UID, or by name if either side has no UID."""
     resource = signal.resource
-    requested = "ephemeral-storage" if resource == "inodes" else resource
-    usage_of = _usage_reader(signal, layout)
+    requested = "ephemeral-storage" if resource == "inodes" and not rules.count_inodes else resource
+    can_hide = resource == "memory" or not rules.container_storage_requests
+    usage_of = _usage_reader(signal, layout, rules)
     by_uid = {stats.uid: stats for stats in summary.pods}
     by_name = None
     measured = []
@@ -56,7 +58,7 @@ def measure(
             if stats and stats.uid and pod.declared_uid:
                 stats = None  # Another pod that had the same name.
         usage = usage_of(pod, stats) if stats else 0
-        measured.append(PodUsage(pod, stats, resource, usage, _request(pod, requested)))
+        measured.append(PodUsage(pod, stats, resource, usage, _request(pod, requested, can_hide)))
     return measured
 
 
@@ -65,18 +67,20 @@ def _by_name(summary: Summary) -> dict[tuple[str, str], PodStats]:
     return {(s.namespace, s.name): s for s in sorted(summary.pods, key=lambda s: s.uid)}
 
 
-def _request(pod: Pod, resource: str) -> Quantity:
+def _request(pod: Pod, resource: str, can_hide: bool) -> Quantity:
     """Two oddities of the kubelet set this apart from `pod.requests`.
 
     Any pod-level entry hides all the containers' requests, and overhead alone is no request.
     """
     own = pod.container_requests
-    if pod.resources is not None and pod.has_pod_level_resources:
+    if can_hide and pod.resources is not None and pod.has_pod_level_resources:
         own = pod.resources.requests
     return pod.requests[resource] if own.get(resource, ZERO).nanos else ZERO
 
 
-def _usage_reader(signal: Signal, layout: Layout) -> Callable[[Pod, PodStats], int]:
+def _usage_reader(signal: Signal, layout: Layout, rules: Rules) -> Callable[[Pod, PodStats], int]:
+    if signal.resource == "memory" and rules.ignore_page_cache:
+        return lambda pod, stats: rules.working_set(stats.memory) or 0
     if signal.resource == "memory":
         return lambda pod, stats: (stats.memory and stats.memory.working_set_bytes) or 0
     if signal.resource == "pids":

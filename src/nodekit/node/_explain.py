@@ -12,8 +12,10 @@ from nodekit._errors import ParseError, quote, raise_problems
 from nodekit._pod import Container, Pod, read_pods
 from nodekit._reason import Reason
 from nodekit._stats import Summary
+from nodekit._thresholds import Signal
 from nodekit.cgroups import Driver
 from nodekit.cpumanager import State, diagnose
+from nodekit.eviction._observe import detect_layout
 from nodekit.node._admission import Admitter, Verdict
 from nodekit.node._explanation import CgroupFiles, ContainerOutcome, Explanation, PodOutcome
 from nodekit.node._node import Node
@@ -24,6 +26,7 @@ def explain(
     node: Node,
     *,
     stats: object = None,
+    signal: Signal | str = Signal.MEMORY,
     cpu_state: State | None = None,
     conditions: Iterable[eviction.Condition | str] = (),
 ) -> Explanation:
@@ -34,7 +37,8 @@ def explain(
             are listed, and hold nothing.
         node: The machine and its kubelet.
         stats: The pods' usage, as anything that `Summary.from_object` reads. With it, the
-            result has an eviction order.
+            result has an eviction order, and each threshold's headroom.
+        signal: What the eviction order is for.
         cpu_state: The CPU assignments to start from, such as a node's checkpoint. By default
             the node is empty. With it, pods that it names or that are running keep their place,
             and only the others are judged.
@@ -57,7 +61,7 @@ def explain(
     levels = attrs.asdict(
         qos.level_cgroups(running, node.machine, settings=settings), recurse=False
     )
-    ranking = None if summary is None else tuple(eviction.rank(running, summary))
+    ranking = None if summary is None else _rank(running, summary, Signal(signal), node)
     return Explanation(
         node=node,
         allocatable=allocatable,
@@ -65,6 +69,8 @@ def explain(
         pods=tuple(_pod_outcome(verdict, node, state.shared) for verdict in verdicts),
         cpu_state=state,
         reserved_cpus=admitter.cpu_manager.reserved,
+        thresholds=tuple(eviction.check_thresholds(summary or Summary(), node.config.eviction)),
+        signal=Signal(signal),
         ranking=ranking,
         notes=(*node.config.notes, *clashes, *_notes(given, admitter, ranking or ())),
     )
@@ -82,6 +88,18 @@ def _refuse_repeats(pods: Sequence[Pod]) -> None:
             problems.append(ParseError(message, code="duplicate"))
         first_with.setdefault(pod.uid, pod)
     raise_problems(problems)
+
+
+def _rank(
+    pods: list[Pod], summary: Summary, signal: Signal, node: Node
+) -> tuple[eviction.Candidate, ...]:
+    settings = node.config.eviction
+    layout, order = settings.layout or detect_layout(summary), settings.orders.get(signal)
+    return tuple(
+        eviction.rank(
+            pods, summary, signal=signal, layout=layout, order=order, rules=settings.rules
+        )
+    )
 
 
 def _with_disk_size(node: Node, summary: Summary | None) -> Node:
@@ -165,6 +183,11 @@ def _notes(
             "alone; list the node's pods too, to count all their requests"
         )
         yield Reason("unlisted-pods", sentence, count=count)
+    measured = [candidate.measured for candidate in ranking if candidate.measured.stats]
+    is_disk = measured and measured[0].resource in ("ephemeral-storage", "inodes")
+    if is_disk and not any(each.stats and each.stats.ephemeral_storage for each in measured):
+        sentence = "the stats have no pod's disk use, which only the kubelet's summary holds"
+        yield Reason("no-disk-usage", sentence)
     if count := sum(1 for candidate in ranking if not candidate.measured.stats):
         sentence = "pods that the stats do not cover ({count}) rank first, as with the kubelet"
         yield Reason("missing-stats", sentence, count=count)

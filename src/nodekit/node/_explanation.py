@@ -10,8 +10,9 @@ import attrs
 from nodekit._cpuset import CPUSet
 from nodekit._pod import Container, Pod
 from nodekit._reason import Reason, Rejection
+from nodekit._thresholds import Signal
 from nodekit.cpumanager import Placement, State
-from nodekit.eviction import Candidate
+from nodekit.eviction import Candidate, ThresholdStatus
 from nodekit.node._node import Node
 from nodekit.qos import Allocatable, OOMScore
 
@@ -108,8 +109,10 @@ class Explanation:
     cpu_state: State
     """The CPU manager's state once all the pods have arrived."""
     reserved_cpus: CPUSet
+    thresholds: tuple[ThresholdStatus, ...]
+    signal: Signal
     ranking: tuple[Candidate, ...] | None
-    """The eviction order under memory pressure, or `None` if usage is unknown."""
+    """The eviction order for `signal`, or `None` if usage is unknown."""
     notes: tuple[Reason, ...]
 
     def to_dict(self) -> dict[str, Any]:
@@ -119,8 +122,10 @@ class Explanation:
             "levels": {name: level.to_dict() for name, level in self.levels.items()},
             "pods": [pod.to_dict() for pod in self.pods],
             "cpu_manager": self.cpu_state.to_dict() | {"reserved": str(self.reserved_cpus)},
+            "thresholds": [status.to_dict() for status in self.thresholds],
             "notes": [note.to_dict() for note in self.notes],
         }
         if self.ranking is None:
             return document
-        return document | {"eviction": {"ranking": [entry.to_dict() for entry in self.ranking]}}
+        ranking = [entry.to_dict() for entry in self.ranking]
+        return document | {"eviction": {"signal": str(self.signal), "ranking": ranking}}

@@ -38,7 +38,7 @@ _SYS_FILES = (
     "devices/cpu_*/cpus",
     "kernel/mm/hugepages/*/nr_hugepages",
 )
-_PROC_FILES = ("meminfo", "loadavg", "sys/kernel/pid_max", "sys/kernel/threads-max")
+_PROC_FILES = ("meminfo", "loadavg", "vmstat", "sys/kernel/pid_max", "sys/kernel/threads-max")
 _CGROUP_FILES = """
     cgroup.controllers cgroup.subtree_control cgroup.procs *.pressure
     cpu.weight cpu.max cpu.stat cpu.shares cpu.cfs_quota_us cpu.cfs_period_us cpuacct.usage

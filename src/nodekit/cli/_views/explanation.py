@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from nodekit._pod import ContainerKind, QoSClass, ResourceList
 from nodekit._reason import format_bytes
+from nodekit._thresholds import Signal
 from nodekit.cli._views.cpu_map import show_cpu_map
 from nodekit.cli._views.page import Page, text
 from nodekit.cpumanager import Policy
-from nodekit.eviction import Candidate
+from nodekit.eviction import Candidate, ThresholdStatus
+from nodekit.eviction._observe import show_amount
 from nodekit.node import Explanation, PodOutcome
 
 _MAIN_FILES = {
@@ -34,6 +36,7 @@ def show_explanation(result: Explanation) -> None:
     _show_cpus(page, result)
     _show_values(page, result)
     _show_paths(page, result)
+    _show_thresholds(page, result)
     _show_ranking(page, result)
     if result.notes:
         page.heading("Notes")
@@ -146,8 +149,31 @@ def _show_paths(page: Page, result: Explanation) -> None:
     page.table(["Cgroup", "Path"], rows)
 
 
+def _show_thresholds(page: Page, result: Explanation) -> None:
+    def row(status: ThresholdStatus) -> Sequence[object]:
+        threshold, seen, headroom = status.threshold, status.observation, status.headroom
+        kind = "hard" if threshold.is_hard else f"soft, {threshold.grace_period}"
+        if seen is None or headroom is None:
+            return [threshold.signal, threshold.value, kind, "-", "-"]
+        available, left = (
+            show_amount(n, threshold.signal.resource) for n in (seen.available, headroom)
+        )
+        room = text(f"{left} (met)", "bold red") if status.is_met else left
+        return [threshold.signal, threshold.value, kind, available, room]
+
+    # The copies for containerfs say nothing that their originals do not.
+    shown = [
+        each for each in result.thresholds if not each.threshold.signal.startswith("containerfs")
+    ]
+    page.heading("Eviction thresholds")
+    page.table(
+        ["Signal", "Floor", "Kind", "Available", "Headroom"], map(row, shown), right={1, 3, 4}
+    )
+
+
 def _show_ranking(page: Page, result: Explanation) -> None:
-    page.heading("Eviction order under memory pressure")
+    starved = "memory pressure" if result.signal is Signal.MEMORY else f"a lack of {result.signal}"
+    page.heading(f"Eviction order under {starved}")
     if result.ranking is None:
         page.line("Usage is unknown. Pass --stats with the kubelet's /stats/summary.")
         return
@@ -160,7 +186,7 @@ def _ranking_row(candidate: Candidate) -> Sequence[object]:
     return [
         candidate.index + 1,
         pod.full_name,
-        format_bytes(measured.usage) if measured.stats else "unknown",
+        show_amount(measured.usage, measured.resource) if measured.stats else "unknown",
         format_bytes(measured.request.value),
         pod.priority or 0,
         f"{candidate.rule}{'; critical, so never evicted' if pod.is_critical else ''}",

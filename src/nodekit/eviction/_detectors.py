@@ -1,0 +1,133 @@
+"""Signals that are not a floor under an amount: pressure, swap, or anything of your own."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from nodekit._duration import Duration, DurationLike
+from nodekit._reason import Reason
+from nodekit._stats import NodeStats, Stall, Summary
+from nodekit._thresholds import Percentage, Signal
+from nodekit.eviction._order import SortKey, highest_pressure, largest_usage, most_swap
+
+HISTORY_SECONDS = 60
+
+_RECENT_SCAN_SECONDS = 10
+_STILL_RISING = 0.85
+
+
+class Reading(NamedTuple):
+    """The node's stats at one pass."""
+
+    time: float
+    node: NodeStats
+
+
+def _keys(order: Iterable[SortKey] | None) -> tuple[SortKey, ...] | None:
+    return None if order is None else tuple(order)
+
+
+@attrs.frozen
+class Detector:
+    """A reason to evict, beside the thresholds. Its evictions get one second of grace.
+
+    >>> def thrashing(summary):
+    ...     faults = summary.node.memory and summary.node.memory.major_page_faults
+    ...     return f"{faults} major faults" if faults and faults > 10**6 else None
+    >>> detector = Detector("thrashing", thrashing, duration="1m")
+    """
+
+    name: str
+    check: Callable[[Summary], Reason | str | None]
+    """Says what is wrong, or returns `None` if nothing is, or if that is unknown."""
+    duration: Duration = attrs.field(default=Duration(0), converter=Duration, kw_only=True)
+    """How long `check` must find something, without a break."""
+    confirm: Callable[[Sequence[Reading]], bool] | None = attrs.field(default=None, kw_only=True)
+    """A last test before acting, given the readings of the past minute, newest last."""
+    ranks_by: Signal = attrs.field(default=Signal.MEMORY, converter=Signal, kw_only=True)
+    """The signal whose usage the pods are measured by, and whose node condition is reported."""
+    order: tuple[SortKey, ...] | None = attrs.field(default=None, converter=_keys, kw_only=True)
+    """By default, the order for that signal."""
+    pause: Duration = attrs.field(default=Duration("15s"), converter=Duration, kw_only=True)
+    """How long it rests after any eviction, since averages lag behind relief."""
+
+
+def pressure_above(
+    percent: float = 60,
+    *,
+    duration: DurationLike = "30s",
+    require_reclaim: bool = True,
+    order: Iterable[SortKey] = (highest_pressure, largest_usage),
+) -> Detector:
+    """Evict while all tasks are stalled on memory for over this share of the last 10 seconds.
+
+    With `require_reclaim`, the kernel must also have scanned pages in the last 10 seconds.
+    """
+
+    def check(summary: Summary) -> Reason | None:
+        stall = _full_stall(summary.node)
+        return _over("avg10", stall.avg10 if stall else None, percent)
+
+    def scanned_lately(history: Sequence[Reading]) -> bool:
+        scans = [(r.time, r.node.memory.pages_scanned if r.node.memory else None) for r in history]
+        return any(
+            time >= history[-1].time - _RECENT_SCAN_SECONDS
+            for (_, before), (time, after) in itertools.pairwise(scans)
+            if before is not None and after is not None and after > before
+        )
+
+    confirm = scanned_lately if require_reclaim else None
+    return Detector("pressure-above", check, duration=duration, confirm=confirm, order=order)
+
+
+def pressure_rising(
+    percent: float = 60,
+    *,
+    duration: DurationLike = "30s",
+    order: Iterable[SortKey] = (highest_pressure, largest_usage),
+) -> Detector:
+    """Evict when the last minute's stall has stayed over this share, and is not falling away."""
+
+    def check(summary: Summary) -> Reason | None:
+        stall = _full_stall(summary.node)
+        return _over("avg60", stall.avg60 if stall else None, percent)
+
+    def not_falling(history: Sequence[Reading]) -> bool:
+        averages = [stall.avg10 if (stall := _full_stall(r.node)) else None for r in history[-2:]]
+        before, now = averages[0], averages[-1]
+        return now is not None and now > percent and now >= (before or 0) * _STILL_RISING
+
+    return Detector("pressure-rising", check, duration=duration, confirm=not_falling, order=order)
+
+
+def swap_low(
+    free: str = "10%", *, order: Iterable[SortKey] = (most_swap, largest_usage)
+) -> Detector:
+    """Evict when less than this share of swap is free. A node without swap never is."""
+    floor = Percentage(free)
+
+    def check(summary: Summary) -> Reason | None:
+        swap = summary.node.swap
+        if swap is None or swap.available_bytes is None or swap.usage_bytes is None:
+            return None
+        if swap.available_bytes >= floor.of(swap.available_bytes + swap.usage_bytes):
+            return None
+        sentence = "{free:bytes} of swap is free, which is under {floor}"
+        return Reason("swap-low", sentence, free=swap.available_bytes, floor=floor)
+
+    return Detector("swap-low", check, order=order)
+
+
+def _full_stall(node: NodeStats) -> Stall | None:
+    return node.memory.pressure.full if node.memory and node.memory.pressure else None
+
+
+def _over(average: str, value: float | None, percent: float) -> Reason | None:
+    if value is None or value <= percent:
+        return None
+    sentence = "memory pressure (full {average}) is {value}%, which is over {percent}%"
+    return Reason("memory-pressure", sentence, average=average, value=value, percent=percent)

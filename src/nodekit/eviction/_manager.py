@@ -1,0 +1,227 @@
+"""The eviction manager: a state machine that is told what was seen, and when."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from nodekit._errors import expected
+from nodekit._pod import Pod, active_pods
+from nodekit._reason import Reason, Rejection
+from nodekit._stats import Summary
+from nodekit._thresholds import Signal, Threshold
+from nodekit.eviction._admission import Condition, condition_for, rejection_under_pressure
+from nodekit.eviction._decision import Decision, Reclaim
+from nodekit.eviction._messages import Eviction, pressure_message, threshold_sentence
+from nodekit.eviction._observe import (
+    ThresholdStatus,
+    detect_layout,
+    observe,
+    statuses,
+    with_containerfs,
+)
+from nodekit.eviction._order import FastestGrowth, SortKey, default_order
+from nodekit.eviction._rank import Candidate, rank
+from nodekit.eviction._settings import Settings
+from nodekit.eviction._storage_limits import over_its_limit
+from nodekit.eviction._timers import DetectorTimers, ThresholdTimers
+from nodekit.eviction._usage import Layout, measure
+
+_BOTH = (Reclaim.CONTAINERS, Reclaim.IMAGES)
+_RECLAIM: dict[Layout, dict[str, tuple[Reclaim, ...]]] = {
+    Layout.SINGLE: {"nodefs": _BOTH, "imagefs": _BOTH, "containerfs": _BOTH},
+    Layout.IMAGEFS: {"imagefs": _BOTH, "containerfs": _BOTH},
+    Layout.SPLIT: {"nodefs": _BOTH[:1], "imagefs": _BOTH[1:], "containerfs": _BOTH[:1]},
+}
+
+
+class _Cause(NamedTuple):
+    """What a pass acts on: a threshold or a detector."""
+
+    signal: Signal
+    is_hard: bool
+    reason: Reason
+    kubelet_sentence: str
+    order: Sequence[SortKey] | None = None
+    may_reclaim: bool = True
+
+
+class EvictionManager:
+    """Decides as the kubelet's eviction manager does. It reads, deletes and kills nothing.
+
+    Where the kubelet picks among thresholds at random, this takes memory first, and then hard
+    before soft. One thread at a time may call `decide`.
+    """
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self._layout = self.settings.layout
+        self._is_first_pass = True
+        self._thresholds = ThresholdTimers()
+        self._detectors = DetectorTimers(self.settings.detectors)
+        self._growth = FastestGrowth()
+        self._last_seen: dict[Condition, float] = {}
+        self._conditions: tuple[Condition, ...] = ()
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        """What the node reports, as of the last pass that had stats."""
+        return self._conditions
+
+    def rejection(self, pod: object) -> Rejection | None:
+        """Return why the node refuses a new pod just now, or `None` if it does not."""
+        return rejection_under_pressure(pod, self._conditions)
+
+    def decide(self, pods: object, summary: object, *, now: float) -> Decision:
+        """Run one pass.
+
+        Args:
+            pods: The node's pods. Finished ones are left out.
+            summary: Their usage and the node's, or `None` if it could not be read.
+            now: Seconds on any clock that never goes back.
+        """
+        stats = None if summary is None else Summary.from_object(summary)
+        active = active_pods(pods)
+        was_first, self._is_first_pass = self._is_first_pass, False
+        if stats is None:
+            reason = Reason("no-stats", "the stats could not be read, so nothing changes")
+            return Decision(reason=reason, conditions=self._conditions)
+        self._layout = self._layout or detect_layout(stats)
+        self._growth = self._growth.after(stats) if stats.pods else self._growth
+
+        # The kubelet derives the containerfs thresholds too late for its first pass.
+        thresholds = self.settings.thresholds if was_first else self._all_thresholds()
+        observations = observe(stats, rules=self.settings.rules)
+        found, actionable = self._thresholds.advance(thresholds, observations, now)
+        causes = [*map(_threshold_cause, actionable), *self._detector_causes(stats, now)]
+        met = [each.threshold.signal for each in found if each.met_for is not None]
+        self._report([*met, *(detector.ranks_by for detector in self._detectors.active)], now)
+
+        quiet = Decision(
+            reason=_why_quiet(found), conditions=self._conditions, thresholds=tuple(found)
+        )
+        decision = self._enforce_storage_limits(quiet, active, stats)
+        if causes and not decision.evictions:
+            cause = min(
+                causes, key=lambda each: (each.signal.resource != "memory", not each.is_hard)
+            )
+            decision = self._relieve(quiet, cause, active, stats)
+        if decision.evictions:
+            self._detectors.last_eviction = now
+        return decision
+
+    def finish(self, decision: Decision, summary: object) -> Decision:
+        """End a pass that asked for reclaim, given fresh stats, or `None` if there are none."""
+        eviction = decision._if_reclaim_fails
+        if eviction is None or decision.starved is None:
+            raise expected("a decision that asks for reclaim", decision.reason.code)
+        if summary is None:
+            return eviction
+        rules = self.settings.rules
+        after = statuses(self._all_thresholds(), observe(summary, rules=rules))
+        if rules.recheck_starved_only:
+            resource = decision.starved.resource
+            after = [each for each in after if each.threshold.signal.resource == resource]
+        if any(each.is_met_with_reclaim for each in after):
+            return eviction
+        reason = Reason(
+            "reclaimed", "deleting unused {things} freed enough", things=decision.reclaim
+        )
+        return attrs.evolve(eviction, reason=reason, evictions=())
+
+    def _all_thresholds(self) -> list[Threshold]:
+        return with_containerfs(self.settings.thresholds, self._layout or Layout.SINGLE)
+
+    def _detector_causes(self, stats: Summary, now: float) -> Iterable[_Cause]:
+        for detector, what in self._detectors.advance(stats, now):
+            reason = Reason("detector", "{name}: {what}", name=detector.name, what=what)
+            yield _Cause(detector.ranks_by, True, reason, f"{reason}. ", detector.order, False)
+
+    def _report(self, signals: Iterable[Signal], now: float) -> None:
+        self._last_seen.update(dict.fromkeys(map(condition_for, signals), now))
+        period = self.settings.transition_period.seconds
+        recent = (
+            each for each, seen in self._last_seen.items() if seen == now or now - seen < period
+        )
+        self._conditions = tuple(sorted(recent))
+
+    def _enforce_storage_limits(
+        self, quiet: Decision, pods: Sequence[Pod], stats: Summary
+    ) -> Decision:
+        if not self.settings.local_storage_isolation:
+            return quiet
+        layout = self._layout or Layout.SINGLE
+        offenders = [
+            eviction
+            for each in measure(pods, stats, Signal.PIDS, layout)
+            if each.stats and not each.pod.is_critical
+            if (eviction := over_its_limit(each.pod, each.stats, layout))
+        ]
+        if not offenders:
+            return quiet
+        offenders.sort(key=lambda eviction: (eviction.pod.full_name, eviction.pod.uid))
+        reason = Reason(
+            "storage-limits", "pods over a storage limit: {count}", count=len(offenders)
+        )
+        return attrs.evolve(quiet, reason=reason, evictions=tuple(offenders))
+
+    def _relieve(
+        self, quiet: Decision, cause: _Cause, pods: Sequence[Pod], stats: Summary
+    ) -> Decision:
+        layout, signal = self._layout or Layout.SINGLE, cause.signal
+        order: Sequence[SortKey] = self.settings.orders.get(signal, default_order(signal))
+        order = order if cause.order is None else cause.order
+        keys = [self._growth if isinstance(key, FastestGrowth) else key for key in order]
+        ranking = rank(
+            pods, stats, signal=signal, layout=layout, order=keys, rules=self.settings.rules
+        )
+        decision = attrs.evolve(quiet, reason=cause.reason, starved=signal, ranking=tuple(ranking))
+        if victim := next((each for each in ranking if not each.pod.is_critical), None):
+            decision = attrs.evolve(decision, evictions=(self._eviction(victim, cause),))
+        else:
+            reason = Reason("no-victim", "{cause}, but no pod may be evicted", cause=cause.reason)
+            decision = attrs.evolve(decision, reason=reason)
+
+        reclaim = _RECLAIM[layout].get(signal.partition(".")[0], ())
+        if not (reclaim and cause.may_reclaim):
+            return decision
+        sentence = "{cause}; first delete unused {things}"
+        reason = Reason("reclaim", sentence, cause=cause.reason, things=reclaim)
+        return attrs.evolve(
+            decision, reason=reason, evictions=(), reclaim=reclaim, if_reclaim_fails=decision
+        )
+
+    def _eviction(self, victim: Candidate, cause: _Cause) -> Eviction:
+        pod, grace = victim.pod, self.settings.max_pod_grace_seconds
+        if pod.termination_grace_seconds is not None and not self.settings.override_pod_grace:
+            grace = min(grace, pod.termination_grace_seconds)
+        message, annotations = pressure_message(
+            cause.signal.resource, cause.kubelet_sentence, pod, victim.measured.stats
+        )
+        return Eviction(
+            pod=pod,
+            grace_seconds=1 if cause.is_hard else grace,
+            message=message,
+            reason=victim.reason,
+            is_disruption=True,
+            annotations=annotations,
+        )
+
+
+def _threshold_cause(status: ThresholdStatus) -> _Cause:
+    threshold = status.threshold
+    sentence = "{status}" if status.is_met else "{status}, but the minimum reclaim is not yet free"
+    reason = Reason("threshold", sentence, status=status)
+    return _Cause(threshold.signal, threshold.is_hard, reason, threshold_sentence(status))
+
+
+def _why_quiet(found: Sequence[ThresholdStatus]) -> Reason:
+    if stale := [each for each in found if each.is_due]:
+        return Reason("stale-stats", "{due}, but the reading is no newer than the last", due=stale)
+    if waiting := [each for each in found if each.met_for is not None]:
+        return Reason(
+            "grace-period", "{waiting}, which is inside the grace period", waiting=waiting
+        )
+    return Reason("no-pressure", "no threshold is met")

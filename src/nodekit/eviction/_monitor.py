@@ -1,0 +1,211 @@
+"""Running the eviction manager on a live host."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from nodekit._clock import Clock
+from nodekit._duration import Duration, DurationLike
+from nodekit._errors import NodekitError
+from nodekit._host import HostLike, as_host
+from nodekit._pod import Pod, active_pods
+from nodekit._reason import Reason
+from nodekit._stats import Summary
+from nodekit._support.loop import Loop, Wakeup
+from nodekit.cgroups._detect import detect_driver
+from nodekit.cgroups._names import KUBEPODS, CgroupName, Driver, as_name
+from nodekit.eviction._decision import Decision, Reclaim
+from nodekit.eviction._dispatch import Dispatcher
+from nodekit.eviction._manager import EvictionManager
+from nodekit.eviction._messages import Eviction
+from nodekit.eviction._observe import ThresholdStatus
+from nodekit.eviction._order import FastestGrowth
+from nodekit.eviction._readers import read_host
+from nodekit.eviction._settings import Settings
+from nodekit.eviction._wakeups import memory_wakeups
+from nodekit.eviction._what_if import check_thresholds
+
+# About as fast as a busy node can use each up, in a second. Polls come before that could happen.
+_FASTEST_USE = {"memory": 4 << 30, "ephemeral-storage": 1 << 30, "inodes": 100_000, "pids": 20_000}
+_SHORTEST_WAIT = 0.1
+_WAIT_UNDER_PRESSURE = 1.0
+
+
+class Monitor:
+    """Observes a host, decides, and hands each eviction to your evictor.
+
+    Without an evictor it is a dry run, which takes the same path and touches nothing.
+
+    Args:
+        pods: Returns the node's pods. It is called only when they may matter.
+        host: The host to observe.
+        settings: The thresholds, detectors and rules.
+        evictor: Ends a pod, and returns once it has gone. It runs in a thread of its own.
+        reclaimer: Deletes unused containers or images. Without one, a pod goes straight away.
+        read_stats: Returns a summary, such as the kubelet's, to use in place of the host's files.
+            Those say nothing of each pod's disk use, which disk rankings and limits need.
+        kubepods: The cgroup that holds the pods.
+        clock: Where the time comes from.
+    """
+
+    def __init__(
+        self,
+        pods: Callable[[], object],
+        host: HostLike = "/",
+        *,
+        settings: Settings | None = None,
+        evictor: Callable[[Eviction], object] | None = None,
+        reclaimer: Callable[[Reclaim], object] | None = None,
+        read_stats: Callable[[], object] | None = None,
+        kubepods: CgroupName | str = KUBEPODS,
+        clock: Clock = time,
+    ) -> None:
+        self.manager = EvictionManager(settings)
+        self._pods, self._host, self._kubepods = pods, as_host(host), as_name(kubepods)
+        self._reclaimer, self._read_stats, self._clock = reclaimer, read_stats, clock
+        self._dispatcher = Dispatcher(evictor or (lambda eviction: None))
+        self._last: Decision | None = None
+        self._pods_read_at: float | None = None
+
+    def step(self) -> Decision:
+        """Run one pass. Its evictions have been started, and `join` waits for them."""
+        now = self._clock.monotonic()
+        notes = self._dispatcher.news(now)
+        # Taken before the reading, which may not yet show what an eviction freed.
+        under_way = self._dispatcher.under_way(now)
+        try:
+            pods, summary = self._observe(now)
+        except Exception as error:
+            pods, summary = [], None
+            notes.append(Reason("read-failed", "reading failed: {error}", error=_describe(error)))
+        decision = self.manager.decide(pods, summary, now=now)
+        if decision.reclaim:
+            decision = self.manager.finish(
+                decision, self._reclaim(decision.reclaim, summary, notes)
+            )
+        decision = _held_back(decision, under_way)
+        for eviction in decision.evictions:
+            self._dispatcher.start(eviction, now)
+        self._last = attrs.evolve(decision, notes=tuple(notes))
+        return self._last
+
+    def join(self, timeout: float | None = None) -> bool:
+        """Wait for the evictors that are running, and return whether all have ended."""
+        return self._dispatcher.join(timeout)
+
+    def decisions(self, *, interval: DurationLike = "10s") -> Loop[Decision]:
+        """Return a loop of passes, at most this far apart.
+
+        They come sooner as headroom shrinks, down to ten a second, and when the kernel reports
+        memory pressure or, on v1, a crossed threshold.
+        """
+        longest = Duration(interval).seconds
+        return Loop(
+            lambda: [self.step()],
+            interval=interval,
+            sooner=lambda: self._wait(longest),
+            wakeups=self._wakeups,
+        )
+
+    def _observe(self, now: float) -> tuple[list[Pod], Summary]:
+        given_up_on = self._dispatcher.given_up_on(now)
+        if self._read_stats:
+            summary, pods = Summary.from_object(self._read_stats()), active_pods(self._pods())
+            return [pod for pod in pods if pod.uid not in given_up_on], summary
+        summary = read_host(self._host, self._kubepods, None)
+        if not self._needs_pods(summary, now):
+            return [], summary
+        pods, self._pods_read_at = active_pods(self._pods()), now
+        summary = read_host(self._host, self._kubepods, pods)
+        if summary.node.system_containers:
+            # Evicting a pod without processes frees nothing, and it would rank first for ever.
+            running = {stats.uid for stats in summary.pods if stats.process_count}
+            pods = [pod for pod in pods if pod.uid in running]
+        return [pod for pod in pods if pod.uid not in given_up_on], summary
+
+    def _needs_pods(self, summary: Summary, now: float) -> bool:
+        """Reading a hundred pods costs a hundred times what reading the node does."""
+        settings = self.manager.settings
+        if any(each.is_met_with_reclaim for each in check_thresholds(summary, settings)):
+            return True
+        if any(detector.check(summary) for detector in settings.detectors):
+            return True
+        orders = [*settings.orders.values(), *(each.order or () for each in settings.detectors)]
+        follows_growth = any(isinstance(key, FastestGrowth) for order in orders for key in order)
+        return follows_growth and (self._pods_read_at is None or now - self._pods_read_at >= 5)
+
+    def _reclaim(
+        self, targets: Sequence[Reclaim], before: Summary | None, notes: list[Reason]
+    ) -> Summary | None:
+        """Return the stats afterwards. As in the kubelet, a failure only means going on."""
+        if self._reclaimer is None:
+            return before
+        for target in targets:
+            try:
+                self._reclaimer(target)
+            except Exception as error:
+                sentence = "deleting unused {target} raised {error}"
+                notes.append(
+                    Reason("reclaim-failed", sentence, target=target, error=_describe(error))
+                )
+        try:
+            if self._read_stats:
+                return Summary.from_object(self._read_stats())
+            return read_host(self._host, self._kubepods, None)
+        except Exception as error:
+            notes.append(Reason("read-failed", "reading failed: {error}", error=_describe(error)))
+            return None
+
+    def _wait(self, longest: float) -> float:
+        if self._last is None or self._dispatcher.under_way(self._clock.monotonic()):
+            return _SHORTEST_WAIT
+        waits = [longest, *map(_safe_wait, self._last.thresholds)]
+        if self.manager.settings.detectors or self._last.reason.code == "no-stats":
+            waits.append(_WAIT_UNDER_PRESSURE)
+        return max(min(waits), _SHORTEST_WAIT)
+
+    def _wakeups(self) -> list[Wakeup]:
+        if not self._host.is_live:
+            return []
+        try:
+            summary = read_host(self._host, self._kubepods, None)
+            driver = detect_driver(self._host, kubepods=self._kubepods) or Driver.CGROUPFS
+        except NodekitError:
+            return []  # Each pass will say what is wrong.
+        thresholds = check_thresholds(summary, self.manager.settings)
+        return memory_wakeups(self._host, thresholds, self._kubepods.path(driver))
+
+
+def _safe_wait(status: ThresholdStatus) -> float:
+    if status.headroom is None:
+        return float("inf")
+    if status.met_for is not None:
+        return _WAIT_UNDER_PRESSURE
+    return status.headroom / _FASTEST_USE[status.threshold.signal.resource]
+
+
+def _held_back(decision: Decision, under_way: Sequence[Eviction]) -> Decision:
+    """Wait to see what one eviction frees before the next, unless the next is more urgent."""
+    if not under_way or not decision.evictions:
+        return decision
+
+    def may_start(eviction: Eviction) -> bool:
+        rivals = [
+            each for each in under_way if eviction.is_disruption or each.pod.uid == eviction.pod.uid
+        ]
+        return all(max(eviction.grace_seconds, 1) < each.grace_seconds for each in rivals)
+
+    if starting := tuple(filter(may_start, decision.evictions)):
+        return attrs.evolve(decision, evictions=starting)
+    names = [eviction.pod.full_name for eviction in under_way]
+    reason = Reason(
+        "waiting", "{cause}; waiting for {pods} to go", cause=decision.reason, pods=names
+    )
+    return attrs.evolve(decision, reason=reason, evictions=())
+
+
+def _describe(error: Exception) -> str:
+    return str(error) if isinstance(error, NodekitError) else repr(error)

@@ -1,0 +1,54 @@
+"""The eviction manager's settings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from nodekit._duration import Duration
+from nodekit._support import scalars
+from nodekit._support.frozen import FrozenDict
+from nodekit._thresholds import Signal, Threshold, parse_thresholds, with_allocatable
+from nodekit.eviction._detectors import Detector
+from nodekit.eviction._order import SortKey
+from nodekit.eviction._rules import KUBELET, Rules
+from nodekit.eviction._usage import Layout
+
+
+def _thresholds(items: Iterable[Threshold]) -> tuple[Threshold, ...]:
+    return tuple(items)
+
+
+def _detectors(items: Iterable[Detector]) -> tuple[Detector, ...]:
+    return tuple(items)
+
+
+def _orders(orders: Mapping[str, Iterable[SortKey]]) -> Mapping[Signal, tuple[SortKey, ...]]:
+    return FrozenDict({Signal(signal): tuple(keys) for signal, keys in orders.items()})
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """Plain settings, with the kubelet's defaults. `nodekit.config` builds them from a file."""
+
+    thresholds: tuple[Threshold, ...] = attrs.field(
+        default=with_allocatable(parse_thresholds()), converter=_thresholds
+    )
+    transition_period: Duration = attrs.field(default=Duration("5m"), converter=Duration)
+    """How long a node condition outlasts its cause."""
+    max_pod_grace_seconds: int = attrs.field(default=0, converter=scalars.integer)
+    """The most grace that a soft eviction gives. Evictors raise anything under 1 to 1."""
+    override_pod_grace: bool = attrs.field(default=False, converter=scalars.boolean)
+    """Give exactly that, even to a pod that asks for less."""
+    local_storage_isolation: bool = attrs.field(default=True, converter=scalars.boolean)
+    """Whether emptyDir and ephemeral-storage limits are enforced."""
+    layout: Layout | None = attrs.field(default=None, converter=attrs.converters.optional(Layout))
+    """By default it is detected from the first summary."""
+
+    rules: Rules = KUBELET
+    orders: Mapping[Signal, tuple[SortKey, ...]] = attrs.field(
+        default=FrozenDict(), converter=_orders
+    )
+    """Sort keys to use for a signal, in place of `default_order`."""
+    detectors: tuple[Detector, ...] = attrs.field(default=(), converter=_detectors)

@@ -1,0 +1,92 @@
+"""Kernel notifications that memory is running short. Each is optional: polling is behind them."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import select
+from collections.abc import Iterable, Iterator
+
+from nodekit._host import Host
+from nodekit._support.loop import Wakeup
+from nodekit._thresholds import Signal
+from nodekit.cgroups._mounts import find_mounts
+from nodekit.eviction._observe import ThresholdStatus
+
+# 50 ms of stall in 2 s. Only privileged processes may ask for a shorter window.
+_PSI_TRIGGER = b"some 50000 2000000\0"
+_RUNGS = 8
+
+_log = logging.getLogger("nodekit")
+
+
+class _Notification:
+    def __init__(self, descriptor: int, events: int) -> None:
+        self._descriptor, self.events = descriptor, events
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def drain(self) -> None:
+        if self.events == select.POLLIN:  # Polling has already consumed a PSI event.
+            with contextlib.suppress(BlockingIOError):
+                os.read(self._descriptor, 8)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def memory_wakeups(
+    host: Host, thresholds: Iterable[ThresholdStatus], kubepods: str
+) -> list[Wakeup]:
+    if not host.is_live:
+        return []
+    wakeups: list[Wakeup] = []
+    with _optional("a pressure trigger"):
+        wakeups.append(_pressure_trigger(f"{host.proc}/pressure/memory"))
+    mounts = find_mounts(host)
+    if mounts and mounts.version == 1 and (mount := mounts.by_controller.get("memory")):
+        cgroups = {Signal.MEMORY: mount, Signal.ALLOCATABLE_MEMORY: mount + kubepods}
+        for status in thresholds:
+            if (seen := status.observation) and (cgroup := cgroups.get(status.threshold.signal)):
+                floor = status.threshold.amount(seen.capacity).value
+                with _optional("a memory threshold"):
+                    wakeups.append(_usage_thresholds(cgroup, seen.capacity, floor))
+    return wakeups
+
+
+@contextlib.contextmanager
+def _optional(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        _log.info("the kernel refused %s (%s); polling alone will notice", what, error)
+
+
+def _pressure_trigger(file: str) -> Wakeup:
+    with contextlib.ExitStack() as unless_done:
+        descriptor = os.open(file, os.O_RDWR | os.O_NONBLOCK)
+        unless_done.callback(os.close, descriptor)
+        os.write(descriptor, _PSI_TRIGGER)
+        unless_done.pop_all()
+    return _Notification(descriptor, select.POLLPRI)
+
+
+def _usage_thresholds(cgroup: str, capacity: int, floor: int) -> Wakeup:
+    """The kernel watches usage, which exceeds the working set by a changing amount of cache.
+
+    So one level would soon be stale. A ladder of them, from the floor up, needs no upkeep.
+    """
+    with contextlib.ExitStack() as unless_done:
+        descriptor = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        unless_done.callback(os.close, descriptor)
+        with (
+            open(f"{cgroup}/memory.usage_in_bytes", "rb") as usage,
+            open(f"{cgroup}/cgroup.event_control", "wb", buffering=0) as control,
+        ):
+            for rung in range(_RUNGS):
+                level = max(capacity - floor + floor * rung // _RUNGS, 0)
+                control.write(f"{descriptor} {usage.fileno()} {level}".encode())
+        unless_done.pop_all()
+    return _Notification(descriptor, select.POLLIN)
