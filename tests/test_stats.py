@@ -1,3 +1,4 @@
+import json
 from datetime import datetime, timezone
 
 import pytest
@@ -91,3 +92,33 @@ def test_every_bad_field_is_named():
         "pods[0].memory.workingSetBytes",
         "pods[1].podRef",
     ]
+
+
+def test_a_document_is_written_back_as_it_was_read():
+    stall = {"avg10": 1.5, "avg60": 0.0, "avg300": 0.25, "total": 0}
+    usage = {
+        "cpu": {"time": "2025-01-31T12:00:00Z", "usageNanoCores": 0, "psi": {"some": stall}},
+        "memory": {"time": "2025-01-31T12:00:00.500000Z", "workingSetBytes": 1, "oomKills": 0},
+        "swap": {"swapUsageBytes": 2},
+        "io": {"psi": {"some": stall, "full": stall}},
+        "tasks": 3,
+    }
+    node = {"nodeName": "n1", "runtime": {"imageFs": {"usedBytes": 4}}, "rlimit": {"maxpid": 5}}
+    entry = pod_stats(
+        "web",
+        containers=[usage | {"name": "app"}],
+        volume=[{"name": "tmp", "inodesUsed": 6}],
+        process_stats={"process_count": 0},
+    )
+    document = {"node": usage | node, "pods": [entry | usage]}
+    assert json.loads(json.dumps(Summary.from_object(document).to_dict())) == document
+
+
+def test_an_empty_summary_round_trips():
+    assert Summary().to_dict()["pods"] == []
+    assert Summary.from_object(Summary().to_dict()) == Summary()
+
+
+@pytest.mark.parametrize("known", [{"working_set_bytes": 5}, {"active_file_bytes": 5}], ids=str)
+def test_the_working_set_without_cache_needs_both_of_its_terms(known):
+    assert MemoryStats(**known).working_set_without_cache_bytes is None
