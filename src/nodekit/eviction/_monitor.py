@@ -30,7 +30,7 @@ from nodekit.eviction._what_if import check_thresholds
 
 # About as fast as a busy node can use each up, in a second. Polls come before that could happen.
 _FASTEST_USE = {"memory": 4 << 30, "ephemeral-storage": 1 << 30, "inodes": 100_000, "pids": 20_000}
-_SHORTEST_WAIT = 0.1
+_SHORTEST_WAIT = 0.2
 _WAIT_UNDER_PRESSURE = 1.0
 
 
@@ -99,7 +99,7 @@ class Monitor:
     def decisions(self, *, interval: DurationLike = "10s") -> Loop[Decision]:
         """Return a loop of passes, at most this far apart.
 
-        They come sooner as headroom shrinks, down to ten a second, and when the kernel reports
+        They come sooner as headroom shrinks, down to five a second, and when the kernel reports
         memory pressure or, on v1, a crossed threshold.
         """
         longest = Duration(interval).seconds
