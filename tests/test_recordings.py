@@ -264,3 +264,21 @@ def test_each_eviction_round(observed):
     assert stats.node.memory.available_bytes == observed["memoryAvailableBytes"]
     assert [pod.name for pod in ranked] == observed["ranking"]
     assert next((pod.name for pod in ranked if not pod.is_critical), None) == observed["victim"]
+
+
+@pytest.mark.parametrize("file", ["kubelet.yaml", "configz.json"])
+def test_one_manager_evicts_each_rounds_victim_in_the_kubelets_words(file):
+    manager = eviction.EvictionManager(config.load(EVICTION.path / file).eviction)
+    pods = EVICTION.pods()
+    calm = manager.decide(pods, EVICTION.read("summary.json"), now=0)
+    assert (calm.evictions, calm.conditions) == ((), ())
+    for observed in ROUNDS:
+        stats = EVICTION.read(f"rounds/{observed['round']}/summary-after.json")
+        decision = manager.decide(pods, stats, now=10 * observed["round"])
+        wanted = [(observed["victim"], observed["message"])] if observed["victim"] else []
+        assert [(each.pod.name, each.message) for each in decision.evictions] == wanted
+        assert [each.pod.name for each in decision.ranking] == observed["ranking"]
+        assert [each.pod.name for each in decision.spared] == ["static-besteffort-lab"]
+        assert decision.conditions == ("MemoryPressure",)
+        pods = [pod for pod in pods if pod["metadata"]["name"] != observed["victim"]]
+    assert decision.reason.code == "no-victim"
