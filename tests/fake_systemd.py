@@ -1,10 +1,14 @@
 """As much of D-Bus and systemd as the systemd driver meets, on a `FakeKernel`'s host."""
 
+import contextlib
+import os
 import socket
 import threading
 
 from jeepney import HeaderFields, new_error, new_method_return
 from jeepney.low_level import Parser
+
+from nodekit.cgroups import CgroupName
 
 INFINITY = 2**64 - 1
 JOB = "/org/freedesktop/systemd1/job/1"
@@ -23,6 +27,8 @@ class FakeSystemd:
         """The error to answer a method with. `None` hangs up instead."""
         self.job_polls = 0
         """How many times each job is listed before it is done."""
+        self.jobs_succeed = True
+        self._kernel, self._starting = kernel, None
         self.greeting = b"OK " + b"0" * 32
         self._log, self._polls_left, self._stopping = kernel.log, 0, False
         self._path = kernel.host.root / "run/dbus/system_bus_socket"
@@ -94,11 +100,16 @@ class FakeSystemd:
             self._polls_left -= 1
             jobs = [(2, "other.service", "start", "waiting", f"{JOB}0", "/")]
             jobs += [(1, "", "start", "running", JOB, "/")] * (self._polls_left >= 0)
+            if self._polls_left < 0 and self._starting and self.jobs_succeed:
+                path = CgroupName.from_path(self._starting, "systemd").path("systemd")
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(self._kernel.directories("/")[0] / path.lstrip("/"))
             return "a(usssoo)", (jobs,)
         self.units.setdefault(unit, {}).update(properties)
         if method == "SetUnitProperties":
             return None, ()
         if method == "StopUnit":
             del self.units[unit]
+        self._starting = unit if method != "StopUnit" and unit.endswith(".slice") else None
         self._polls_left = self.job_polls
         return "o", (JOB,)

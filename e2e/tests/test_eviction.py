@@ -28,7 +28,8 @@ print(flush=True); input()
 hoard, crossed = [], False
 while True:
     hoard.append(b'x' * (4 << 20))
-    if not crossed and cgroups.read_usage({TREE.path("kubepods")!r}).memory.available_bytes < {FLOOR}:
+    left = cgroups.read_usage({TREE.path("kubepods")!r}).memory.available_bytes
+    if not crossed and left < {FLOOR}:
         crossed = True
         print(time.monotonic(), flush=True)
     time.sleep(0.02)

@@ -3,6 +3,7 @@
 import attrs
 import pytest
 
+from nodekit import CPUSet
 from nodekit.cgroups import CgroupError, CgroupName, CgroupValues, Plan
 from tests.builders import refusal, write
 from tests.fake_kernel import files_under
@@ -131,3 +132,31 @@ def test_one_stray_step_refuses_the_whole_plan(kernel, edit):
     steps = tree.plan({"kubepods": VALUES}).steps
     plan = Plan(steps=(*steps, attrs.evolve(steps[-1], **edit)))
     assert (refusal(tree.apply, plan).code, kernel.log) == ("outside-root", [])
+
+
+def test_another_trees_plan_cannot_narrow_the_cpus_of_an_ancestor(kernel):
+    outer = kernel.tree("lab")
+    outer.ensure("lab", CgroupValues(cpus="0-3"))
+    foreign = outer.plan({"lab": CgroupValues(cpus="0")})
+    assert refusal(kernel.tree("lab/kubepods").apply, foreign).code == "outside-root"
+    assert outer.read("lab").cpus == CPUSet("0-3")
+
+
+def test_a_plan_cannot_take_a_controller_away_above_the_root(boot):
+    tree = boot("v2").tree()
+    done = tree.ensure("kubepods")
+    (enabling,) = (step for step in done if step.file == "cgroup.subtree_control")
+    plan = Plan(steps=(attrs.evolve(enabling, value="-memory"),))
+    assert refusal(tree.apply, plan).code == "outside-root"
+
+
+def test_an_ancestor_of_the_root_is_not_prepared_behind_a_link(boot, tmp_path):
+    kernel = boot("v2")
+    tree = kernel.tree("lab/kubepods")
+    kernel.tree("lab").ensure("lab")
+    steps = tuple(
+        step for step in tree.plan({"lab/kubepods": CgroupValues()}) if step.path == "/lab"
+    )
+    (kernel.host.cgroup / "lab").rename(tmp_path / "elsewhere")
+    (kernel.host.cgroup / "lab").symlink_to(tmp_path / "elsewhere")
+    assert refusal(tree.apply, Plan(steps=steps)).code == "outside-root"

@@ -1,9 +1,17 @@
 import pytest
 
 from nodekit import Host
-from nodekit.cgroups import CgroupName, detect_driver, detect_version, detect_weight_formula
+from nodekit.cgroups import (
+    CgroupName,
+    detect_driver,
+    detect_kubepods,
+    detect_version,
+    detect_weight_formula,
+)
 from tests.builders import refusal
 from tests.sysfs import write_files
+
+UNIFIED = {"cgroup.controllers": "cpu memory"}
 
 
 @pytest.fixture
@@ -21,7 +29,7 @@ def groups(names):
 
 def weights(directory, pod, *containers):
     children = {f"{directory}/c{n}/cpu.weight": weight for n, weight in enumerate(containers)}
-    return {f"{directory}/cpu.weight": pod, **children}
+    return {**UNIFIED, f"{directory}/cpu.weight": pod, **children}
 
 
 @pytest.mark.parametrize(
@@ -52,7 +60,8 @@ def test_version(mount, files, version):
     ],
 )
 def test_driver(mount, names, driver):
-    assert detect_driver(mount(groups(names))) == driver
+    is_v1 = names.startswith(("memory/", "cpu,cpuacct/"))
+    assert detect_driver(mount(groups(names) | ({} if is_v1 else UNIFIED))) == driver
 
 
 def test_another_cgroup_root_is_searched_when_named(mount):
@@ -61,6 +70,7 @@ def test_another_cgroup_root_is_searched_when_named(mount):
     assert (detect_driver(host), detect_weight_formula(host)) == (None, None)
     assert detect_driver(host, kubepods=kubepods) == "systemd"
     assert detect_weight_formula(host, kubepods=kubepods) == "quadratic"
+    assert detect_kubepods(host) == kubepods
 
 
 @pytest.mark.parametrize(

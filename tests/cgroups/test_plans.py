@@ -11,7 +11,7 @@ import pytest
 from nodekit import CPUSet
 from nodekit.cgroups import CgroupError, CgroupValues
 from tests.builders import Mi
-from tests.fake_kernel import PAGE, FakeKernel, refuse
+from tests.fake_kernel import LAYOUTS, PAGE, FakeKernel, refuse
 
 POD = "/kubepods/pod1"
 NAMES = ("/kubepods", "/kubepods/a", "/kubepods/a/x", "/kubepods/b")
@@ -87,7 +87,7 @@ def test_planning_changes_nothing_and_nor_does_a_second_apply(kernel):
     assert kernel.log == []
 
 
-@pytest.mark.parametrize("layout", ["v1", "v2"])
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("start", ["nothing", "other values"])
 def test_a_failure_at_any_step_is_explained_and_the_next_plan_converges(tmp_path, layout, start):
     rng = random.Random(layout)
@@ -118,6 +118,21 @@ def test_a_new_v1_cgroup_takes_the_cpus_of_its_parent(boot):
     tree.ensure("kubepods", CgroupValues(cpus="2-3"))
     tree.ensure(POD)
     assert tree.read(POD).cpus == CPUSet("2-3")
+
+
+@pytest.mark.parametrize(
+    "below",
+    [
+        pytest.param({"kubepods/pod1": CgroupValues()}, id="a child with no CPUs of its own"),
+        pytest.param({"kubepods/burstable/pod1": CgroupValues(cpus="2")}, id="a level in between"),
+    ],
+)
+def test_a_new_v1_cgroup_does_not_keep_its_parent_from_narrowing(boot, below):
+    tree, wanted = boot("v1").tree(), {"kubepods": CgroupValues(cpus="2-3"), **below}
+    tree.apply(tree.plan(wanted))
+    (child,) = tree.children("kubepods")
+    assert tree.read("kubepods").cpus == tree.read(child).cpus == CPUSet("2-3")
+    assert not tree.plan(wanted)
 
 
 class TestMemoryBelowUsage:

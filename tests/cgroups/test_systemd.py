@@ -103,6 +103,13 @@ def test_slices_start_from_the_top_and_systemd_hears_before_any_write(kernel, sy
     assert kernel.log == []
 
 
+def test_a_slice_that_fails_to_start_is_not_made_behind_systemds_back(systemd, tree):
+    systemd.jobs_succeed = False
+    with pytest.raises(CgroupError, match="did not make its cgroup"):
+        tree.ensure("kubepods")
+    assert not tree.exists("kubepods")
+
+
 def test_a_job_is_waited_for(kernel, systemd, tree):
     systemd.job_polls = 2
     tree.ensure("kubepods")
@@ -208,3 +215,10 @@ def test_without_the_extra_a_plan_prints_but_cannot_be_applied(kernel, tree, mon
     with pytest.raises(MissingExtraError, match=r"install nodekit\[systemd\]"):
         tree.apply(plan)
     assert kernel.log == []
+
+
+def test_the_bus_is_found_under_a_root_that_is_not_ascii(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with FakeKernel("nœud", "v2") as kernel, FakeSystemd(kernel) as systemd:
+        kernel.tree(driver="systemd").ensure("kubepods")
+    assert list(systemd.units) == ["kubepods.slice"]

@@ -3,6 +3,7 @@
 import errno
 import os
 
+import attrs
 import pytest
 
 from nodekit import HostError
@@ -25,6 +26,10 @@ EVERYTHING = CgroupValues(
     pids_max=300,
     hugepages={2 * Mi: 5 * Mi},
 )
+ALL_THAT_FITS = {
+    1: attrs.evolve(EVERYTHING, memory_high=None, memory_min=None, memory_low=None, oom_group=None),
+    2: EVERYTHING,
+}
 FILES = {
     1: {
         "cpu.shares": "512",
@@ -108,7 +113,7 @@ def test_the_default_driver(boot, directories, driver):
 
 
 def test_each_value_reaches_its_file(kernel):
-    assert kernel.tree().ensure(POD, EVERYTHING).skipped == ()
+    assert kernel.tree().ensure(POD, ALL_THAT_FITS[kernel.version]).skipped == ()
     wanted = FILES[kernel.version]
     assert {name: kernel.read(POD, name) for name in wanted} == wanted
     assert not kernel.tree().plan({POD: EVERYTHING})
@@ -150,7 +155,7 @@ def test_a_value_that_is_not_given_is_left_alone(kernel):
 def test_v1_controllers_are_found_however_they_are_mounted(boot, mounts):
     kernel = boot(mounts)
     tree = kernel.tree()
-    assert tree.ensure(POD, EVERYTHING).skipped == ()
+    assert tree.ensure(POD, ALL_THAT_FITS[kernel.version]).skipped == ()
     assert {name: kernel.read(POD, name) for name in FILES[1]} == FILES[1]
     assert (tree.layout, tree.exists(POD)) == ("v1", True)
     tree.remove("kubepods")
@@ -188,7 +193,7 @@ def test_a_cgroup_that_one_v1_controller_lacks_is_completed(boot):
     tree.ensure(POD, EVERYTHING)
     os.rmdir(f"{kernel.host.cgroup}/pids{POD}")
     assert not tree.exists(POD)
-    assert str(tree.ensure(POD, EVERYTHING)) == f"create {POD}\nwrite {POD}/pids.max: 300"
+    assert str(tree.ensure(POD, ALL_THAT_FITS[1])) == f"create {POD}\nwrite {POD}/pids.max: 300"
 
 
 def test_v2_hands_down_the_controllers_that_are_needed_and_no_others(boot):
@@ -223,7 +228,7 @@ def test_a_missing_controller_is_reported_and_the_rest_is_set(
     }
     kernel = boot(mounts, without=[controller])
     tree = kernel.tree()
-    (reason,) = tree.ensure(POD, EVERYTHING).skipped
+    (reason,) = tree.ensure(POD, ALL_THAT_FITS[kernel.version]).skipped
     assert (reason.code, reason.facts) == ("missing-controller", {"controller": controller})
     assert getattr(tree.read(POD), field) == unknown
     rest = {n: text for n, text in FILES[kernel.version].items() if n.split(".")[0] != controller}
@@ -242,7 +247,7 @@ def test_a_missing_controller_is_reported_and_the_rest_is_set(
 )
 def test_a_file_that_the_kernel_lacks_is_reported_and_never_made(boot, layout, file):
     kernel = boot(layout, without=[file])
-    first, second = (kernel.tree().ensure(POD, EVERYTHING) for _ in range(2))
+    first, second = (kernel.tree().ensure(POD, ALL_THAT_FITS[kernel.version]) for _ in range(2))
     for done in (first, second):
         (reason,) = done.skipped
         assert (reason.code, reason.facts) == ("missing-file", {"file": file, "path": POD})
@@ -350,7 +355,6 @@ def test_a_process_that_arrives_during_removal_stops_it(kernel):
         ("a/b", {"cpus": "0-2"}, "cpuset.cpus", "EACCES", "'0-2'.*parent must have those CPUs"),
         ("a", {"cpus": "0"}, "cpuset.cpus", "EBUSY", "'0'.*a child cgroup has CPUs outside"),
         ("a", {"cpus": "0-8"}, "cpuset.cpus", "EINVAL", "'0-8'.*offline"),
-        ("a", {"memory_max": 3 * Mi}, MEMORY, "EINVAL", "'3145728'.*memory plus swap"),
     ],
 )
 def test_what_v1_cannot_hold_is_explained(boot, name, values, file, code, says):
@@ -387,3 +391,22 @@ def test_a_process_that_has_exited_is_explained(kernel):
     kernel.before_change = lambda: refuse(errno.ESRCH)
     with pytest.raises(CgroupError, match=r"'42': ESRCH.*the process has exited"):
         kernel.tree().add_process(POD, 42)
+
+
+def test_v1_says_which_values_only_v2_has(boot):
+    skipped = boot("v1").tree().ensure(POD, EVERYTHING).skipped
+    files = ["memory.high", "memory.min", "memory.low", "memory.oom.group"]
+    assert [(each.code, each.facts["file"]) for each in skipped] == [
+        ("missing-file", f) for f in files
+    ]
+
+
+@pytest.mark.parametrize(
+    "change", [{"cpu_period_us": 100_000}, {"memory_max": 200 * Mi}, {"swap_max": Mi}], ids=str
+)
+def test_one_value_of_a_pair_changes_alone(kernel, change):
+    tree = kernel.tree()
+    tree.ensure(POD, EVERYTHING)
+    before = tree.read(POD)
+    tree.ensure(POD, CgroupValues(**change))
+    assert tree.read(POD) == attrs.evolve(before, **change)

@@ -378,6 +378,31 @@ def test_a_pod_that_vanishes_at_any_point_is_listed_whole_or_not_at_all(boot, la
     assert counts == {1, 2}
 
 
+def test_a_v1_pod_that_is_being_created_is_never_listed_without_its_memory(boot):
+    kernel = fill(boot("v1"))
+    directory, away = kernel.file(POD, "memory.stat").parent, kernel.host.root / "away"
+    real_open = os.open
+
+    def read_while_appearing(point):
+        calls = itertools.count()
+
+        def open_(*args, **kwargs):
+            if next(calls) == point:
+                away.rename(directory)
+            return real_open(*args, **kwargs)
+
+        directory.rename(away)
+        with pytest.MonkeyPatch.context() as patches:
+            patches.setattr(os, "open", open_)
+            return read_summary(kernel.host).pods
+
+    for point in itertools.count():
+        assert [readings(stats) for stats in read_while_appearing(point)] in ([], [READINGS])
+        if away.exists():
+            break
+    assert point > 5
+
+
 def test_a_container_that_vanishes_at_any_point_leaves_its_pod(boot):
     kernel = with_containers(boot("v2"))
     path = f"{POD}/{APP_ID}"
@@ -387,7 +412,7 @@ def test_a_container_that_vanishes_at_any_point_leaves_its_pod(boot):
         assert [readings(each) for each in web.containers] in ([], [READINGS])
 
 
-@pytest.mark.parametrize("layout", ["v2"])
+@pytest.mark.parametrize("layout", ["hybrid", "v2"])
 def test_stats_stay_right_while_a_thread_creates_and_removes_cgroups(tmp_path, layout):
     with FakeKernel(tmp_path, layout) as kernel:
         tree, rounds = fill(kernel).tree(), []

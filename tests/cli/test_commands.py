@@ -173,7 +173,8 @@ def test_names_stay_text(cli, tmp_path, name, shown):
         ("explain pods.json --root host --stats bad", pod(), "bad: expected the kubelet's /stats"),
         ("explain pods.json --root host --memory 1Mi", "", "but the machine has 1Mi"),
         ("explain pods.json --machine 1x2x2", "", "needs --memory"),
-        ("explain pods.json --root bad", "", f"bad/{CPUS}: no online CPU"),
+        ("explain pods.json --root absent", "", f"absent/{CPUS}: no online CPU"),
+        ("explain pods.json --root bad", "", "bad: expected a directory, or a tar archive"),
         ("topology --root absent", "", f"absent/{CPUS}: no online CPU"),
     ],
 )

@@ -111,6 +111,9 @@ def test_bad_input_has_status_2_and_one_line(cli, root, tmp_path, arguments):
 def test_a_snapshot_serves_as_a_root(cli, root, command):
     saved = cli("snapshot", "--root", root, "--json").json
     with tarfile.open("nodekit-snapshot.tar.gz") as tar:
-        assert saved == {"archive": "nodekit-snapshot.tar.gz", "files": len(tar.getnames())}
+        assert saved == {
+            "archive": "nodekit-snapshot.tar.gz",
+            "files": sum(member.isfile() for member in tar),
+        }
     from_snapshot = cli(*command, "--root", saved["archive"], "--json").json
     assert from_snapshot == cli(*command, "--root", root, "--json").json

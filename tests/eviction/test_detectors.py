@@ -101,7 +101,8 @@ def test_pressure_rising(avg10, avg60, times):
 )
 def test_swap_low(detector, free, used, times):
     swap = {"swapAvailableBytes": free, "swapUsageBytes": used}
-    assert evicts_at(detector, [reading(swap=swap)]) == times
+    usage = [pod_stats("big", swap={"swapUsageBytes": 1})]
+    assert evicts_at(detector, [reading(swap=swap, pods=usage)]) == times
 
 
 def test_low_swap_evicts_the_pod_with_the_most_swap():
@@ -167,7 +168,7 @@ def test_a_thresholds_eviction_pauses_a_detector_but_nothing_pauses_a_threshold(
     node = manager(HARD, detectors=[ALWAYS])
     passes = [(0, 0), (1, 0), (15, Gi), (16, Gi)]
     codes = [node.decide(PODS, reading(left), now=now).reason.code for now, left in passes]
-    assert codes == ["threshold", "threshold", "no-pressure", "detector"]
+    assert codes == ["threshold", "threshold", "detector-waiting", "detector"]
 
 
 @pytest.mark.parametrize(
@@ -210,3 +211,10 @@ def test_a_users_confirmation_sees_the_last_minute_and_can_refuse():
     detector = Detector("own", ALWAYS.check, confirm=seen.append)
     assert evicts_at(detector, [reading()] * 5, every=30) == []
     assert [each.time for each in seen[-1]] == [60, 90, 120]
+
+
+def test_an_eviction_that_follows_reclaim_pauses_detectors_too():
+    node = manager(DISK, detectors=[Detector("own", lambda summary: "it is so", duration="1s")])
+    asked = node.decide(PODS, reading(disk=0), now=0)
+    assert victims(node.finish(asked, reading(disk=0))) == ["big"]
+    assert [now for now in (1, 14, 15) if node.decide(PODS, reading(), now=now).evictions] == [15]

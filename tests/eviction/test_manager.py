@@ -148,6 +148,7 @@ def test_a_decision_as_json(decision):
     assert document == {
         "reclaim": [],
         "starved": "memory.available",
+        "memory_headroom": -440 * Mi,
         "conditions": ["MemoryPressure"],
         "spared": ["default/agent"],
         "notes": [],

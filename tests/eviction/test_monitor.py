@@ -10,10 +10,12 @@ import psutil
 import pytest
 
 from nodekit import FakeClock, Threshold
-from nodekit.eviction import Monitor, Settings, pressure_above, swap_low
-from tests.builders import Gi, Ki, Mi, pod, pod_stats, write
+from nodekit.eviction import Detector, FastestGrowth, Monitor, Settings, pressure_above, swap_low
+from tests.builders import Gi, Ki, Mi, pod, pod_stats, refusal, write
 from tests.eviction.scenes import DISK, HARD, PODS, SOFT, names, reading, victims
 
+ON_DISK = [pod_stats("big", containers=[{"name": "app", "rootfs": {"usedBytes": Gi}}])]
+ON_DISK += [pod_stats("small")]
 PATIENCE = 30  # Seconds until a test that would hang fails instead.
 
 
@@ -136,7 +138,6 @@ def test_a_host_without_pressure_files_is_not_under_pressure(node_with, tmp_path
     [
         pytest.param({}, OSError("down"), "OSError('down')", id="the reader raises"),
         pytest.param({}, {"kind": "Status"}, "/stats/summary", id="it returns no summary"),
-        pytest.param({"pods": 7}, reading(0), "got 7", id="the pods cannot be read"),
         pytest.param({"read_stats": None}, None, "no cgroups here", id="the host is empty"),
     ],
 )
@@ -165,7 +166,7 @@ def test_a_reading_that_has_not_advanced_evicts_nobody(node_with):
     node, codes = node_with(HARD), []
     for now, taken_at in enumerate([5, 5, 5, 6]):
         node.stats = reading(0, at=taken_at)
-        codes.append(node.step(now).reason.code)
+        codes.append(node.step(now * 60).reason.code)
     assert codes == ["threshold", "stale-stats", "stale-stats", "threshold"]
     assert len(node.evicted()) == 2
 
@@ -174,7 +175,7 @@ def test_a_reading_that_has_not_advanced_evicts_nobody(node_with):
     ("after", "evicted", "codes"),
     [
         pytest.param(reading(), [], [], id="it frees enough"),
-        pytest.param(reading(disk=0), [("big", 1)], [], id="it frees too little"),
+        pytest.param(reading(disk=0, pods=ON_DISK), [("big", 1)], [], id="it frees too little"),
         pytest.param(OSError(), [("big", 1)], ["read-failed"], id="the second read fails"),
     ],
 )
@@ -184,7 +185,7 @@ def test_reclaim_comes_before_any_pod(node_with, after, evicted, codes):
         node.stats = after
 
     node = node_with(DISK, reclaimer=reclaim)
-    node.stats = reading(disk=0)
+    node.stats = reading(disk=0, pods=ON_DISK)
     assert [note.code for note in node.step(0).notes] == codes
     assert node.evicted() == ["containers", "images", *evicted]
 
@@ -204,15 +205,15 @@ def test_a_reclaimer_that_raises_is_reported_and_the_next_target_is_tried(node_w
 
 def test_without_a_reclaimer_a_pod_goes_straight_away(node_with):
     node = node_with(DISK)
-    node.stats = reading(disk=0)
+    node.stats = reading(disk=0, pods=ON_DISK)
     assert victims(node.step(0)) == ["big"]
 
 
 def test_an_evictor_that_raises_is_reported_once_and_its_pod_passed_over_for_a_while(node_with):
     node = node_with(HARD)
     node.raises = {"big"}
-    passes = [node.step(now) for now in (0, 1, 30, 31)]
-    assert list(map(victims, passes)) == [["big"], ["small"], ["small"], ["big"]]
+    passes = [node.step(now) for now in (0, 1, 5, 36)]
+    assert list(map(victims, passes)) == [["big"], [], ["small"], ["big"]]
     failure = (
         "evicting default/big raised RuntimeError('refused'), so it is passed over for a while"
     )
@@ -247,7 +248,9 @@ def test_the_next_eviction_waits_for_the_last_to_end(node_with):
     assert (waiting.reason.code, waiting.evictions) == ("waiting", ())
     assert str(waiting).endswith("; waiting for default/big to go")
     node.release()
-    node.step(2)
+    assert node.step(2).reason.code == "waiting"  # These stats still show it.
+    node.stats = reading(0, pods=[pod_stats("small", memory=Mi)])
+    node.step(3)
     assert node.evicted() == [("big", 1), ("small", 1)]
 
 
@@ -359,4 +362,80 @@ def test_a_machine_without_cgroups_is_read_through_psutil(monkeypatch):
     assert monitor.join(PATIENCE)
     assert [each.headroom for each in decision.thresholds] == [-40 * Mi, 29 * Gi, None]
     assert decision.thresholds[0].observation.capacity == 8 * Gi
-    assert victims(decision) == ["b"]
+    assert (decision.conditions, decision.reason.code) == (("MemoryPressure",), "no-victim")
+
+
+def test_a_full_disk_evicts_nobody_while_no_pod_is_seen_to_use_it(node_with):
+    node = node_with(DISK)
+    node.stats = reading(disk=0, pods=[pod_stats("big", memory=Gi), pod_stats("small")])
+    decision = node.step(0)
+    assert (decision.reason.code, decision.conditions) == ("no-usage", ("DiskPressure",))
+    assert node.evicted() == []
+
+
+def test_memory_that_outlives_a_victim_does_not_cost_its_neighbour_at_once(node_with, tmp_path):
+    level = cgroup_host(tmp_path, available=0, big=2 * Gi, small=Mi)
+    node = node_with(HARD, read_stats=None)
+    node.step(0)
+    write(level / "poduid-big/cgroup.procs", "")
+    assert node.step(1).reason.code == "waiting"
+    write(level / "poduid-big/memory.current", "0")
+    assert victims(node.step(2)) == ["small"]
+
+
+def test_the_last_known_pods_serve_while_they_cannot_be_listed(tmp_path):
+    answers = iter([PODS, 7])
+    settings = Settings(thresholds=[HARD])
+    monitor = Monitor(
+        lambda: next(answers), tmp_path, settings=settings, read_stats=lambda: reading(0)
+    )
+    monitor.step()
+    decision = monitor.step()
+    assert (victims(decision), [note.code for note in decision.notes]) == (["big"], ["pods-failed"])
+
+
+def test_a_detector_that_raises_leaves_the_thresholds_in_force(node_with):
+    decision = node_with(HARD, detectors=[Detector("faulty", lambda summary: 1 / 0)]).step(0)
+    assert (victims(decision), [note.code for note in decision.notes]) == (
+        ["big"],
+        ["detector-failed"],
+    )
+
+
+def test_a_sort_key_that_raises_gives_way_to_the_default_order(tmp_path):
+    settings = Settings(thresholds=[HARD], orders={"memory.available": [lambda pod: 1 / 0]})
+    decision = Monitor(
+        lambda: PODS, tmp_path, settings=settings, read_stats=lambda: reading(0)
+    ).step()
+    assert (victims(decision), [note.code for note in decision.notes]) == (
+        ["big"],
+        ["order-failed"],
+    )
+
+
+def test_reclaim_runs_at_most_every_ten_seconds(node_with):
+    reclaimed = []
+    node = node_with(DISK, evictor=None, reclaimer=lambda target: reclaimed.append(node.clock.now))
+    node.stats = reading(disk=0)
+    for now in range(12):
+        node.step(now)
+    assert reclaimed == [0, 0, 10, 10]
+
+
+async def coroutine(eviction):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("build", "says"),
+    [
+        (lambda: Monitor(PODS), "pods: expected a plain function"),
+        (lambda: Monitor(list, evictor=coroutine), "evictor: expected a plain function"),
+        (lambda: Settings(thresholds=["memory.available<1Gi"]), "expected a Threshold"),
+        (lambda: Settings(detectors=[swap_low]), "expected a Detector"),
+        (lambda: Settings(orders={"memory.available": [FastestGrowth]}), "expected a sort key"),
+        (lambda: pressure_above("200%"), "from 0 to 100"),
+    ],
+)
+def test_a_mistake_is_refused_before_there_is_any_pressure(build, says):
+    assert says in str(refusal(build))

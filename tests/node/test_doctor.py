@@ -53,7 +53,11 @@ class Patient:
 
     def write(self, name, content):
         path = self.root / name.lstrip("/")
-        self.remove(path)  # It is a hard link to a file that other tests read.
+        if path.exists():
+            self.remove(path)  # It is a hard link to a file that other tests read.
+        else:
+            made = [each for each in (path, *path.parents) if not each.exists()][-1]
+            self._undo.append(path.unlink if made == path else lambda: shutil.rmtree(made))
         write(path, content)
 
     def set(self, who, file, text):
@@ -269,6 +273,7 @@ def test_a_wrong_oom_score(node, who, right):
 def test_a_program_may_change_the_oom_score_of_its_children(node):
     parent, child = node.observed[WEB]["pid"], node.observed[BURSTABLE]["sandbox"]["pid"]
     node.set(WEB, "cgroup.procs", f"{parent}\n{child}")
+    node.write(f"proc/{child}/cgroup", f"0::{node.cgroup(WEB)}\n")
     assert f"process {child} has" in only(node.examine(), "oom-score", WEB).message
     node.write(f"proc/{child}/status", f"Name:\tworker\nPPid:\t{parent}\n")
     assert node.examine().findings == ()
@@ -333,10 +338,11 @@ def test_an_assignment_of_the_wrong_size(node):
     own, shared = state.assignments[uid]["app"] | "11", state.shared - "11"
     assignments = {**state.assignments, uid: {"app": own}}
     node.write(CHECKPOINT, encode_checkpoint(State(shared=shared, assignments=assignments)))
-    for who, seen in node.observed.items():
-        if CPUSet(seen.get("cpuset") or "") == state.shared:
-            node.set(who, "cpuset.cpus", shared)
-    node.set(APP, "cpuset.cpus", own)
+    for file in ("cpuset.cpus", "cpuset.cpus.effective")[: node.version]:
+        for who, seen in node.observed.items():
+            if CPUSet(seen.get("cpuset") or "") == state.shared:
+                node.set(who, file, shared)
+        node.set(APP, file, own)
     finding = only(node.examine(), "cpu-assignment", APP)
     assert finding.message == "holds 2 exclusive CPUs in the checkpoint, and should hold 1"
     assert finding.fix.startswith("delete the pod")
@@ -501,3 +507,51 @@ def test_a_host_without_cgroups_is_an_error(tmp_path):
     write_files(tmp_path, small_host())
     with pytest.raises(HostError, match="no cgroups here"):
         doctor(tmp_path)
+
+
+@on(V2)
+def test_cpus_taken_away_further_up_are_found(node):
+    node.set(WEB, "cpuset.cpus.effective", "0")
+    assert only(node.examine(), "cpuset", WEB).message.startswith("runs on CPUs 0, and should")
+
+
+@on(V1, V2)
+def test_a_running_container_without_a_cgroup(node):
+    statuses = node.pod(BURSTABLE)["status"]["containerStatuses"]
+    next(each for each in statuses if each["name"] == "web")["containerID"] = (
+        "containerd://" + "a" * 64
+    )
+    assert "runs as aaaaaaaaaaaa" in only(node.examine(), "cgroup-missing", WEB).message
+
+
+@on(V2)
+def test_a_pod_whose_cgroup_lacks_the_memory_controller(node):
+    node.remove(node.root / f"sys/fs/cgroup{node.cgroup(BURSTABLE)}/memory.max")
+    assert "lacks the memory controller" in only(node.examine(), "controller", BURSTABLE).message
+
+
+@on(V2)
+def test_a_pod_cgroup_left_in_the_other_drivers_tree(node):
+    node.write("sys/fs/cgroup/kubepods/podold/cgroup.procs", "")
+    only(node.examine(), "orphan", "/kubepods/podold")
+
+
+@on(V2)
+def test_a_pid_that_is_another_process_in_this_proc_is_not_judged(node):
+    node.set(WEB, "cgroup.procs", "1")
+    node.write("proc/1/oom_score_adj", "0\n")
+    node.write("proc/1/cgroup", "0::/init.scope\n")
+    assert node.examine().findings == ()
+
+
+@on(V1, V2)
+def test_another_nodes_pods_are_refused_and_not_answered_with_orphans(node):
+    for pod in node.pods:
+        pod["metadata"]["uid"] += "0"
+    assert refusal(node.examine).code == "other-node"
+
+
+@on(V1, V2)
+def test_a_pod_given_twice_is_refused(node):
+    node.pods.append(node.pods[0])
+    assert refusal(node.examine).code == "duplicate"

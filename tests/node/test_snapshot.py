@@ -62,8 +62,10 @@ def root(tmp_path):
 def saved_files(root):
     count = save_snapshot(root.parent / "node.tar.gz", root)
     with tarfile.open(root.parent / "node.tar.gz") as tar:
-        assert [(m.isfile(), m.uname) for m in tar.getmembers()] == [(True, "")] * count
-        return {member.name: tar.extractfile(member).read() for member in tar.getmembers()}
+        directory, *files = tar.getmembers()
+        assert (directory.name, directory.isdir()) == ("var/lib/kubelet", True)
+        assert [(m.isfile(), m.uname) for m in files] == [(True, "")] * count
+        return {member.name: tar.extractfile(member).read() for member in files}
 
 
 def test_a_fault_on_the_host_is_found_in_its_snapshot(root, tmp_path):
@@ -253,6 +255,13 @@ def test_a_snapshot_cut_at_any_point_never_opens_with_files_missing(archive):
             assert opened(write(path, data[:length])) == whole
         except ParseError as error:
             assert error.code == "bad-archive"  # noqa: PT017
+
+
+def test_a_snapshot_whose_checksum_is_wrong_is_refused(archive):
+    path = archive(file("a", Random(0).randbytes(100_000)))  # Noise is stored as it is.
+    data = bytearray(path.read_bytes())
+    data[50_000] ^= 1
+    assert refusal(opened, write(path, bytes(data))).code == "bad-archive"
 
 
 @pytest.mark.parametrize(

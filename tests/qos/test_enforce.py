@@ -28,7 +28,9 @@ def tree(kernel):
 
 
 def enforce(pods, tree, **options):
-    return tree.apply(qos.plan_cgroups(pods, tree, machine=MACHINE, **options))
+    return tree.apply(
+        qos.plan_cgroups(pods, tree, machine=MACHINE, **{"settings": qos.Settings(), **options})
+    )
 
 
 def limits(tree, path):
@@ -73,7 +75,9 @@ def test_a_pod_is_squeezed_only_when_asked(kernel, tree):
     kernel.use_memory(DB_PATH, 600 * Mi)
     smaller = [pod("db", limits="cpu=2 memory=512Mi"), WEB, BATCH]
     assert [reason.code for reason in enforce(smaller, tree).skipped] == ["below-usage"]
-    (step,) = qos.plan_cgroups(smaller, tree, machine=MACHINE, squeeze_memory=True)
+    (step,) = qos.plan_cgroups(
+        smaller, tree, settings=qos.Settings(), machine=MACHINE, squeeze_memory=True
+    )
     assert (step.path, step.value, step.previous) == (DB_PATH, str(512 * Mi), str(Gi))
 
 
@@ -104,3 +108,8 @@ def test_another_cgroup_root(kernel):
 def test_a_uid_cannot_lead_anywhere_else(kernel, tree, uid):
     assert refusal(enforce, [DB, pod(metadata={"uid": uid})], tree).code == "bad-component"
     assert kernel.log == []
+
+
+def test_a_manifest_without_a_uid_cannot_make_its_own_cgroup_an_orphan(kernel):
+    manifest = pod(metadata={"uid": None})
+    assert "has no UID" in str(refusal(qos.find_orphans, [manifest], kernel.tree()))

@@ -46,7 +46,7 @@ class Container:
     allocated: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list, kw_only=True)
     """The requests that the kubelet has granted, from the status. A resize can lag the spec."""
     id: str | None = attrs.field(default=None, kw_only=True)
-    """The runtime's id for its latest run, from the status, without the runtime's prefix."""
+    """The runtime's id for it while it runs, from the status, without the runtime's prefix."""
 
 
 def read_container(fields: Fields, statuses: Mapping[str, Fields], *, init: bool) -> Container:
@@ -63,11 +63,15 @@ def read_container(fields: Fields, statuses: Mapping[str, Fields], *, init: bool
     name = fields.get("name", scalars.text, "")
     if (status := statuses.get(name)) is None:
         return Container(name, requests=requests, limits=limits, kind=kind)
+    state = status.child("state")
+    is_stopped = state.raw("terminated") is not None or state.raw("waiting") is not None
     return Container(
         name,
         requests=requests,
         limits=limits,
         kind=kind,
         allocated=read_resource_list(status, "allocatedResources"),
-        id=status.get("containerID", scalars.text, "").rpartition("://")[2] or None,
+        id=None
+        if is_stopped
+        else status.get("containerID", scalars.text, "").rpartition("://")[2] or None,
     )

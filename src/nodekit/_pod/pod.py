@@ -80,6 +80,8 @@ class Pod:
 
     phase: str | None = None
     status_message: str | None = None
+    true_conditions: frozenset[str] = frozenset()
+    """The types of the status conditions that hold."""
     status_qos_class: QoSClass | None = attrs.field(
         default=None, converter=attrs.converters.optional(QoSClass)
     )
@@ -173,6 +175,13 @@ class Pod:
     def is_finished(self) -> bool:
         """Whether it has ended for good, and so holds no resources."""
         return self.phase in FINISHED
+
+    @property
+    def is_resizing(self) -> bool:
+        """Whether its spec has changed, and the kubelet has yet to follow."""
+        return bool(self.true_conditions & {"PodResizePending", "PodResizeInProgress"}) or any(
+            each.allocated and each.allocated != each.requests for each in self.all_containers
+        )
 
     def container(self, name: str | Container) -> Container:
         """Return the container, init container or sidecar of this name."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from nodekit._errors import ParseError, expected, quote, raise_problems
 from nodekit._pod.container import Container, read_container
@@ -40,6 +40,20 @@ def read_pods(pods: object) -> list[Pod]:
     return read
 
 
+def refuse_repeats(pods: Sequence[Pod]) -> None:
+    first_with: dict[str, Pod] = {}
+    problems = []
+    for pod in pods:
+        if earlier := first_with.get(pod.uid):
+            fault = "is given twice"
+            if earlier.full_name != pod.full_name:
+                fault = f"has the UID of {quote(earlier.full_name)}, {quote(pod.uid)}"
+            message = f"pod {quote(pod.full_name)} {fault}; give each its own name and UID"
+            problems.append(ParseError(message, code="duplicate"))
+        first_with.setdefault(pod.uid, pod)
+    raise_problems(problems)
+
+
 def read_pod(source: object) -> Pod:
     pod = Fields(unwrap(source))
     if (kind := pod.raw("kind")) not in (None, "", "Pod"):
@@ -67,6 +81,11 @@ def read_pod(source: object) -> Pod:
         termination_grace_seconds=spec.get("terminationGracePeriodSeconds", scalars.integer),
         node_name=spec.get("nodeName", scalars.text),
         phase=status.get("phase", scalars.text),
+        true_conditions=frozenset(
+            each.get("type", scalars.text, "")
+            for each in status.children("conditions")
+            if each.raw("status") in ("True", True)
+        ),
         status_message=status.get("message", scalars.text),
         status_qos_class=status.get("qosClass", lambda text: QoSClass(text) if text else None),
     )

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_LEAST_GAP_SECONDS = 0.05
+
 _log = logging.getLogger("nodekit")
 
 
@@ -176,7 +178,12 @@ def _wait(bell: socket.socket, wakeups: Sequence[Wakeup], seconds: float) -> Non
     poller.register(bell, select.POLLIN)
     for wakeup in wakeups:
         poller.register(wakeup.fileno(), getattr(wakeup, "events", select.POLLIN))
-    ready = dict(poller.poll(min(seconds * 1000, 2**31 - 1)))
+    # A wake-up that never stops firing must not turn the loop into a spin.
+    rest = min(seconds, _LEAST_GAP_SECONDS) if wakeups else 0
+    resting = select.poll()
+    resting.register(bell, select.POLLIN)
+    resting.poll(rest * 1000)
+    ready = dict(poller.poll(min((seconds - rest) * 1000, 2**31 - 1)))
     for wakeup in wakeups:
         if wakeup.fileno() in ready:
             wakeup.drain()

@@ -31,6 +31,12 @@ def read_pages_scanned(proc: Path) -> int | None:
     return sum(map(int, counts)) if counts else None
 
 
+def read_parent(proc: Path, pid: int) -> int | None:
+    status = kernel.read(proc / str(pid) / "status", str) or ""
+    match = re.search(r"^PPid:\s*([0-9]{1,10})$", status, re.MULTILINE)
+    return int(match[1]) if match else None
+
+
 def filesystem_of(path: Path) -> os.statvfs_result | None:
     """Measure the file system that holds a path, or would hold it if it were made."""
     for directory in (path, *path.parents):

@@ -11,6 +11,19 @@ import attrs
 from nodekit._errors import expected
 
 
+def all_are(
+    what: str, test: Callable[[Any], bool]
+) -> Callable[[Any, attrs.Attribute[Any], Any], None]:
+    """Accept a collection whose items all pass a test, or None."""
+
+    def check(instance: object, attribute: attrs.Attribute[Any], items: Any) -> None:
+        for item in items or ():
+            if not test(item):
+                raise expected(what, item).within(attribute.name)
+
+    return check
+
+
 def between(low: float, high: float = math.inf) -> Callable[[Any, attrs.Attribute[Any], Any], None]:
     """Accept a number from `low` to `high`, both included, or None."""
 

@@ -18,6 +18,7 @@ __all__ = [
     "Step",
     "WeightFormula",
     "detect_driver",
+    "detect_kubepods",
     "detect_version",
     "detect_weight_formula",
     "effective_limits",
@@ -29,7 +30,12 @@ __all__ = [
 
 if TYPE_CHECKING:
     from nodekit.cgroups._cpu import WeightFormula
-    from nodekit.cgroups._detect import detect_driver, detect_version, detect_weight_formula
+    from nodekit.cgroups._detect import (
+        detect_driver,
+        detect_kubepods,
+        detect_version,
+        detect_weight_formula,
+    )
     from nodekit.cgroups._filesystem import CgroupError
     from nodekit.cgroups._identity import Identity, identify, identify_process
     from nodekit.cgroups._limits import Limits, effective_limits

@@ -11,7 +11,7 @@ from nodekit._host import Host, HostLike
 from nodekit._support import kernel, scalars
 from nodekit.cgroups._cpu import MIN_SHARES, WeightFormula, shares_behind
 from nodekit.cgroups._mounts import find_mounts
-from nodekit.cgroups._names import KUBEPODS, CgroupName, Driver
+from nodekit.cgroups._names import KUBEPODS, CgroupName, Driver, as_name
 from nodekit.cgroups._pods import pod_cgroups
 
 
@@ -21,10 +21,11 @@ def detect_version(host: HostLike = "/") -> int | None:
     return mounts.version if mounts else None
 
 
-def detect_driver(host: HostLike = "/", *, kubepods: CgroupName = KUBEPODS) -> Driver | None:
+def detect_driver(host: HostLike = "/", *, kubepods: CgroupName | str = KUBEPODS) -> Driver | None:
     """Return the driver whose `kubepods` tree exists. Of two, it is the one with more pods."""
     if (mounts := find_mounts(host)) is None:
         return None
+    kubepods = as_name(kubepods)
     present = [
         driver
         for driver in Driver
@@ -38,8 +39,22 @@ def detect_driver(host: HostLike = "/", *, kubepods: CgroupName = KUBEPODS) -> D
     )
 
 
+def detect_kubepods(host: HostLike = "/") -> CgroupName | None:
+    """Return the `kubepods` cgroup, looking up to two levels down for a `cgroupRoot`."""
+    mounts = find_mounts(host)
+    paths = mounts.children("/") if mounts else []
+    for _ in range(3):
+        for path in paths:
+            driver = Driver.SYSTEMD if path.endswith(".slice") else Driver.CGROUPFS
+            name = CgroupName.from_path(path, driver)
+            if name.is_valid and name.parts[-1] == "kubepods" and name.path(driver) == path:
+                return name
+        paths = [child for path in paths if mounts for child in mounts.children(path)]
+    return None
+
+
 def detect_weight_formula(
-    host: HostLike = "/", *, kubepods: CgroupName = KUBEPODS
+    host: HostLike = "/", *, kubepods: CgroupName | str = KUBEPODS
 ) -> WeightFormula | None:
     """Return the formula that the runtime used for the containers of a v2 host.
 
@@ -50,7 +65,7 @@ def detect_weight_formula(
     if (mounts := find_mounts(host)) is None or mounts.version == 1:
         return None
     for driver in Driver:
-        for _, _, path in pod_cgroups(mounts, kubepods, driver):
+        for _, _, path in pod_cgroups(mounts, as_name(kubepods), driver):
             pod = Path(f"{mounts.unified}{path}")
             # CRI-O's monitor has a cgroup beside each container, with a weight of its own.
             children = (pod / name for name in kernel.subdirectories(pod) if "conmon" not in name)

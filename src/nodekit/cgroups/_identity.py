@@ -12,10 +12,11 @@ from nodekit._host import HostLike, as_host
 from nodekit._pod import QoSClass
 from nodekit._support import kernel
 
-_PARTS = r"(?:(?P<kubepods>kubepods)|(?P<level>burstable|besteffort)){0}pod(?P<uid>[^/:.]+)"
 _POD = (
-    re.compile(rf"(?:^|[/-]){_PARTS.format('-')}\.slice(?=[/:]|$)"),
-    re.compile(rf"(?:^|/){_PARTS.format('/')}(?=/|$)"),
+    re.compile(r"(?:^|[/-])(?P<kubepods>kubepods)-pod(?P<uid>[^/:.]+)\.slice(?=[/:]|$)"),
+    re.compile(r"kubepods-(?P<level>burstable|besteffort)-pod(?P<uid>[^/:.]+)\.slice(?=[/:]|$)"),
+    re.compile(r"(?:^|/)(?P<kubepods>kubepods)/pod(?P<uid>[^/:.]+)(?=/|$)"),
+    re.compile(r"(?:kubepods|\.\.)/(?P<level>burstable|besteffort)/pod(?P<uid>[^/:.]+)(?=/|$)"),
     # Seen from a sibling's cgroup namespace, the path has lost its upper levels.
     re.compile(r"\.\./pod(?P<uid>[0-9a-f-]{32,36})(?=/|$)"),
 )

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import attrs
 
 from nodekit._cpuset import CPUSet
-from nodekit._errors import HostError
+from nodekit._errors import HostError, ParseError
 from nodekit._host import HostLike
 from nodekit._support import kernel
 from nodekit.cgroups._identity import process_cgroups
@@ -50,6 +50,8 @@ def effective_limits(
         HostError: If there is no such cgroup or process.
     """
     mounts = require_mounts(host)
+    if path is not None and pid is not None:
+        raise ParseError("expected a path or a pid, and not both")
     if path is None:
         paths = process_cgroups(pid, host)
     else:
@@ -60,7 +62,7 @@ def effective_limits(
     def upward(controller: str) -> Iterator[str]:
         # A container may see only its own part of the tree. The walk then ends at that part.
         own = paths.get(controller, paths.get("", "/"))
-        if ".." in own.split("/"):
+        if ".." in own.split("/") or _is_hidden(mounts, controller, own):
             message = "this process's cgroup namespace hides that cgroup; pass its path instead"
             raise HostError(message, code="no-such-cgroup", where=[own])
         parts = own.rstrip("/").split("/")
@@ -81,6 +83,16 @@ def effective_limits(
         cpuset=next(filter(None, cpusets), None),
         missing_controllers=tuple(c for c in ("cpu", "memory") if c not in mounts.by_controller),
     )
+
+
+def _is_hidden(mounts: Mounts, controller: str, path: str) -> bool:
+    """Whether the whole hierarchy is mounted, and yet the cgroup is not in it."""
+    mount = mounts.by_controller.get(controller)
+    if mount is None or os.path.isdir(mount + path):
+        return False
+    if mounts.version == 2:
+        return not any(os.path.exists(f"{mount}/{name}") for name in ("memory.max", "cpu.max"))
+    return os.path.exists(f"{mount}/release_agent")
 
 
 def _tightest(

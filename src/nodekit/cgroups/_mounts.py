@@ -60,6 +60,10 @@ class Mounts:
             mount = self.by_controller.get(name.partition(".")[0])
         return mount and f"{mount}{path.rstrip('/')}/{name}"
 
+    def lacking(self, path: str) -> list[str]:
+        """Return the names of the managed hierarchies that do not have this cgroup."""
+        return [os.path.basename(m) for m in self.managed if not os.path.isdir(m + path)]
+
     def children(self, path: str) -> list[str]:
         """Return the paths of a cgroup's children, in any managed hierarchy."""
         names = {name for mount in self.managed for name in kernel.subdirectories(mount + path)}

@@ -49,6 +49,10 @@ class CgroupName:
         """Whether it has a path under both drivers."""
         return all(map(_is_valid, self.parts))
 
+    @property
+    def parent(self) -> CgroupName:
+        return CgroupName(*self.parts[:-1])
+
     def is_within(self, other: CgroupName) -> bool:
         """Return whether this is `other`, or somewhere below it."""
         return self.parts[: len(other.parts)] == other.parts
@@ -92,8 +96,10 @@ KUBEPODS = CgroupName("kubepods")
 
 
 def as_name(name: CgroupName | str) -> CgroupName:
-    """Accept text such as `kubepods/burstable`, and refuse a name that no path can hold."""
-    if isinstance(name, str):
+    """Accept `kubepods/burstable` or a slice's path, and refuse a name that no path can hold."""
+    if isinstance(name, str) and name.rstrip("/").endswith(".slice"):
+        name = CgroupName.from_path(name, Driver.SYSTEMD)
+    elif isinstance(name, str):
         name = CgroupName(*filter(None, name.split("/")))
     if not isinstance(name, CgroupName):
         raise expected("a CgroupName, or text such as 'kubepods/burstable'", name)

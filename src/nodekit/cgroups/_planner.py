@@ -8,7 +8,6 @@ the root down, and then whatever tightens goes from the leaves up.
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator, Mapping
 
 import attrs
@@ -22,6 +21,7 @@ from nodekit.cgroups._filesystem import CgroupFilesystem
 from nodekit.cgroups._mounts import Mounts
 from nodekit.cgroups._names import CgroupName, Driver
 from nodekit.cgroups._plan import Action, Plan, Step, missing_file
+from nodekit.cgroups._read_back import read_values
 from nodekit.cgroups._systemd import unit_properties
 from nodekit.cgroups._texts import UNLIMITED, meaning, parse_limit
 from nodekit.cgroups._values import CgroupValues
@@ -29,6 +29,12 @@ from nodekit.cgroups._values import CgroupValues
 _QUOTA, _PERIOD = "cpu.cfs_quota_us", "cpu.cfs_period_us"
 _MEMORY_AND_SWAP = "memory.memsw.limit_in_bytes"
 _MEMORY_LIMITS = ("memory.max", "memory.limit_in_bytes")
+_V2_ONLY = {
+    "memory_high": "memory.high",
+    "memory_min": "memory.min",
+    "memory_low": "memory.low",
+    "oom_group": "memory.oom.group",
+}
 _ALWAYS_ENABLED = ("memory", "pids")  # Without them there is no usage to read.
 
 
@@ -54,7 +60,7 @@ class Planner:
         self._skipped: dict[object, Reason] = {}
         self._new: set[CgroupName] = set()
         self._enabling: dict[CgroupName, set[str]] = {}
-        self._widened: dict[tuple[CgroupName, str], CPUSet] = {}
+        self._final: dict[tuple[CgroupName, str], CPUSet] = {}
 
     def plan(self, wanted: Mapping[CgroupName, CgroupValues]) -> Plan:
         lineage = {
@@ -81,6 +87,9 @@ class Planner:
 
     def _files(self, name: CgroupName, values: CgroupValues) -> dict[str, str]:
         """Return the files to set, less those that cannot or must not be."""
+        values = self._with_partners(name, values)
+        if self._mounts.version == 1:
+            self._note_v2_only(name, values)
         if self._driver is Driver.SYSTEMD:
             values = values.rounded_by_systemd()
         files = values.files(self._mounts.version, page_size=self._page_size)
@@ -99,6 +108,28 @@ class Planner:
                 files.pop(_MEMORY_AND_SWAP, None)
         return files
 
+    def _with_partners(self, name: CgroupName, values: CgroupValues) -> CgroupValues:
+        """The kernel keeps some values in pairs. Setting one must leave the other as it is."""
+        quota_alone = values.cpu_period_us is not None and values.cpu_quota_us is None
+        memory_alone = self._mounts.version == 1 and (values.memory_max is None) != (
+            values.swap_max is None
+        )
+        if not (quota_alone or memory_alone):
+            return values
+        now = read_values(self._mounts, self._filesystem, name.path(self._driver))
+        if quota_alone:
+            values = attrs.evolve(values, cpu_quota_us=now.cpu_quota_us)
+        if memory_alone and values.memory_max is None:
+            return attrs.evolve(values, memory_max=now.memory_max)
+        if memory_alone and now.swap_max != UNLIMITED:
+            return attrs.evolve(values, swap_max=now.swap_max)
+        return values
+
+    def _note_v2_only(self, name: CgroupName, values: CgroupValues) -> None:
+        for field, file in _V2_ONLY.items():
+            if (getattr(values, field) or 0) > 0:
+                self._skipped[name, file] = missing_file(name.path(self._driver), file)
+
     def _would_squeeze(self, name: CgroupName, file: str, limit: int) -> bool:
         path = name.path(self._driver)
         if self._squeeze_memory or _size(limit) >= _size(self._limit(name, file)):
@@ -111,7 +142,7 @@ class Planner:
 
     def _create(self, name: CgroupName) -> Iterator[Step]:
         path = name.path(self._driver)
-        if not all(os.path.isdir(mount + path) for mount in self._mounts.managed):
+        if self._mounts.lacking(path):
             self._new.add(name)
             yield Step(action=Action.CREATE, cgroup=name, path=path)
 
@@ -172,12 +203,12 @@ class Planner:
         """A new cpuset is empty, and takes no process until it has CPUs and memory nodes."""
         if "cpuset" not in self._mounts.by_controller:
             return
-        parent = CgroupName(*name.parts[:-1])
+        parent = name.parent
         for file, wanted in (("cpuset.cpus", text), ("cpuset.mems", None)):
             now = self._cpuset(name, file)
-            wide = now | wanted if wanted and now else now or self._cpuset(parent, file)
+            wide = now | wanted if wanted and now else now or self._final_cpuset(parent, file)
+            self._final[name, file] = wide if wanted is None else CPUSet(wanted)
             if wide != now:
-                self._widened[name, file] = wide
                 loosen.append(self._write(name, file, str(wide), self._read(name, file)))
             if wanted is not None and wide != CPUSet(wanted):
                 tighten.append(self._write(name, file, wanted, str(wide)))
@@ -212,7 +243,7 @@ class Planner:
         return attrs.evolve(step, memory_ceiling=int(step.value))
 
     def _will_appear(self, name: CgroupName, file: str) -> bool:
-        enabling = self._enabling.get(CgroupName(*name.parts[:-1]), ())
+        enabling = self._enabling.get(name.parent, ())
         return name in self._new or file.partition(".")[0] in enabling
 
     def _write(self, name: CgroupName, file: str, value: str, previous: str | None) -> Step:
@@ -232,8 +263,11 @@ class Planner:
         limit = self._meaning(name, file)
         return limit if isinstance(limit, int) else UNLIMITED
 
+    def _final_cpuset(self, name: CgroupName, file: str) -> CPUSet:
+        return self._final.get((name, file)) or self._cpuset(name, file)
+
     def _cpuset(self, name: CgroupName, file: str) -> CPUSet:
-        cpus = self._widened.get((name, file)) or self._meaning(name, file)
+        cpus = self._meaning(name, file)
         return cpus if isinstance(cpus, CPUSet) else CPUSet()
 
 

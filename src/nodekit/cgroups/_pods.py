@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from nodekit._pod import Pod
+from nodekit.cgroups._identity import identify
 from nodekit.cgroups._mounts import Mounts
 from nodekit.cgroups._names import CgroupName, Driver
 
@@ -19,6 +21,14 @@ def pod_cgroups(
             is_ours = name.parts[:-1] == level.parts and name.is_valid
             if is_ours and (uid := name.pod_uid(kubepods)) and _is_spelt_by(driver, path):
                 yield uid, name, path
+
+
+def container_paths(mounts: Mounts, pod_path: str, pod: Pod) -> Iterator[tuple[str, str]]:
+    """Yield the name and cgroup of each container whose id is in the pod's status."""
+    names = {container.id: container.name for container in pod.all_containers if container.id}
+    for path in mounts.children(pod_path):
+        if (found := identify(path)) and found.container_id in names:
+            yield names[found.container_id], path
 
 
 def _is_spelt_by(driver: Driver, path: str) -> bool:

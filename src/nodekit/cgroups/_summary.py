@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import TypeVar
@@ -24,10 +23,9 @@ from nodekit._stats import (
 )
 from nodekit._support import procfs
 from nodekit.cgroups._detect import detect_driver
-from nodekit.cgroups._identity import identify
 from nodekit.cgroups._mounts import Mounts, require_mounts
-from nodekit.cgroups._names import KUBEPODS, CgroupName, Driver
-from nodekit.cgroups._pods import pod_cgroups
+from nodekit.cgroups._names import KUBEPODS, CgroupName, Driver, as_name
+from nodekit.cgroups._pods import container_paths, pod_cgroups
 from nodekit.cgroups._processes import processes_under
 from nodekit.cgroups._usage import UsageReader
 
@@ -40,7 +38,7 @@ def read_summary(
     host: HostLike = "/",
     *,
     pods: object = (),
-    kubepods: CgroupName = KUBEPODS,
+    kubepods: CgroupName | str = KUBEPODS,
     driver: Driver | str | None = None,
     previous: Summary | None = None,
     node_only: bool = False,
@@ -60,7 +58,7 @@ def read_summary(
         node_only: Leave out the single pods, which take nearly all of the time.
     """
     host, now = as_host(host), datetime.now(timezone.utc)
-    mounts = require_mounts(host)
+    mounts, kubepods = require_mounts(host), as_name(kubepods)
     driver = Driver(driver or detect_driver(host, kubepods=kubepods) or Driver.CGROUPFS)
     reader, known = UsageReader(mounts, now), {pod.uid: pod for pod in read_pods(pods)}
     found = (
@@ -121,7 +119,7 @@ def _read_pod(
     if pod and any(container.id for container in pod.all_containers):
         # The kubelet leaves out the sandbox's process, which only the ids tell from the others.
         paths = dict(container_paths(mounts, path, pod))
-        counted = list(paths.values())
+        counted = list(paths.values()) or counted  # The ids may be those of before a restart.
         readings = ((name, reader.read(own)) for name, own in paths.items())
         containers = [ContainerStats(name=name, **usage) for name, usage in readings if usage]
     process_count = sum(len(processes_under(mounts, each)) for each in counted)
@@ -136,14 +134,6 @@ def _read_pod(
         containers=tuple(containers),
         process_count=process_count,
     )
-
-
-def container_paths(mounts: Mounts, pod_path: str, pod: Pod) -> Iterator[tuple[str, str]]:
-    """Yield the name and cgroup of each container whose id is in the pod's status."""
-    names = {container.id: container.name for container in pod.all_containers if container.id}
-    for path in mounts.children(pod_path):
-        if (found := identify(path)) and found.container_id in names:
-            yield names[found.container_id], path
 
 
 def _with_rates(summary: Summary, previous: Summary) -> Summary:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -109,14 +110,14 @@ class Systemd:
         )
         from jeepney.auth import AuthenticationError
 
-        address = "unix:path=" + "".join(f"%{byte:02x}" for byte in os.fsencode(self._socket))
+        address = "unix:path=" + re.sub("[%,;]", lambda m: f"%{ord(m[0]):02x}", str(self._socket))
         try:
             with blocking.open_dbus_connection(address, auth_timeout=TIMEOUT_SECONDS) as connection:
                 yield _Bus(connection)
         except _Refusal as refusal:
             raise CgroupError(f"systemd refused: {refusal}", code="systemd", where=[unit]) from None
         except (OSError, AuthenticationError) as error:
-            message = f"cannot reach systemd for {unit} ({error or 'no answer in time'})"
+            message = f"cannot reach systemd for {unit} ({str(error) or 'no answer in time'})"
             raise CgroupError(message, code="no-systemd", where=[str(self._socket)]) from error
 
 

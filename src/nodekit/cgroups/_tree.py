@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Mapping
 
@@ -24,8 +25,6 @@ from nodekit.cgroups._values import CgroupValues
 
 # Files that a kernel may lack although it has the controller. Their absence is no failure.
 _OPTIONAL = ("memory.swap.max", "memory.memsw.", "memory.oom.group", "hugetlb.")
-# What an ancestor of the root may need written before it can have working children.
-_PREPARING = ("cgroup.subtree_control", "cpuset.cpus", "cpuset.mems")
 
 
 class CgroupTree:
@@ -87,7 +86,7 @@ class CgroupTree:
 
     def exists(self, name: CgroupName | str) -> bool:
         """Return whether it is there for all of `controllers`. Named hierarchies do not count."""
-        return all(os.path.isdir(mount + self.path(name)) for mount in self._mounts.managed)
+        return not self._mounts.lacking(self.path(name))
 
     def children(self, name: CgroupName | str) -> list[str]:
         """Return the paths of its children. A runtime's own have no `CgroupName`."""
@@ -208,8 +207,14 @@ class CgroupTree:
         else:
             if self.driver is Driver.SYSTEMD:
                 self._systemd.start_slice(_unit(step.path))
-            for mount in self._joined:
-                self._filesystem.make_directory(mount + step.path)
+                if not any(os.path.isdir(mount + step.path) for mount in self._mounts.every):
+                    message = "systemd did not make its cgroup; see `systemctl status`"
+                    raise CgroupError(message, code="systemd", where=[_unit(step.path)])
+            # A hybrid's v2 hierarchy does not count toward existing, so an ancestor may be missing.
+            lineage = itertools.accumulate(step.path.split("/")[1:], lambda a, b: f"{a}/{b}")
+            for path, mount in itertools.product(lineage, self._joined):
+                if not os.path.isdir(f"{mount}/{path}"):
+                    self._filesystem.make_directory(f"{mount}/{path}")
 
     @property
     def _joined(self) -> list[str]:
@@ -234,12 +239,21 @@ class CgroupTree:
 
     def _check(self, step: Step) -> None:
         """A plan is plain data, which may have been made for another tree."""
-        prepares = step.action is Action.CREATE or step.file in _PREPARING
-        if not (prepares and self.root.is_within(step.cgroup)):
+        if self.root.is_within(step.cgroup) and self._only_prepares(step):
+            self._refuse_links(self.path(step.cgroup).rstrip("/"))
+        else:
             self._confined(step.cgroup)
         is_file = "/" not in step.file and self._mounts.file(step.path, step.file)
         if step.path != self.path(step.cgroup) or (step.action is Action.WRITE and not is_file):
             raise expected("a plan that was made for this tree", str(step), code="outside-root")
+
+    def _only_prepares(self, step: Step) -> bool:
+        """Whether a step gives an ancestor what it needs to have working children, and no more."""
+        if step.file == "cgroup.subtree_control":
+            return all(word.startswith("+") for word in step.value.split())
+        if step.file in ("cpuset.cpus", "cpuset.mems") and self.version == 1:
+            return not self._filesystem.read(self._mounts.file(self.path(step.cgroup), step.file))
+        return step.action is Action.CREATE
 
     def _refuse_links(self, path: str) -> None:
         """A real cgroup file system has no links, but a copy of one may."""

@@ -67,6 +67,12 @@ class UsageReader:
 
     def read(self, path: str, *, memory_limit: int | None = None) -> dict[str, Any] | None:
         """Return the fields of a `Usage`. The root has no memory limit, so it is given one."""
+        readings = self._read(path, memory_limit)
+        if readings and readings["memory"] is None:  # It may have been appearing just then.
+            return self._read(path, memory_limit)
+        return readings
+
+    def _read(self, path: str, memory_limit: int | None) -> dict[str, Any] | None:
         file = self._mounts.file
         stat = _Counters(file(path, "memory.stat"))
         swap = self._swap(path, stat)

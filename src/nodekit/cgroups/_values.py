@@ -11,6 +11,7 @@ from nodekit._cpuset import CPUSet
 from nodekit._errors import expected
 from nodekit._quantity import Quantity, QuantityLike
 from nodekit._support.frozen import FrozenDict
+from nodekit._support.validators import between
 from nodekit.cgroups._cpu import DEFAULT_PERIOD_US, NO_QUOTA, WeightFormula, shares_to_weight
 
 _COUNTED_IN_PAGES = {
@@ -23,8 +24,8 @@ def _size(size: QuantityLike | None) -> int | None:
     return size if size is None or type(size) is int else Quantity(size).value
 
 
-def _by_page_size(limits: Mapping[int, int]) -> Mapping[int, int]:
-    return FrozenDict(limits)
+def _by_page_size(limits: Mapping[int, int] | Mapping[str, QuantityLike]) -> Mapping[int, int]:
+    return FrozenDict({_size(size) or 0: _size(limit) or 0 for size, limit in limits.items()})
 
 
 @attrs.frozen(kw_only=True)
@@ -39,10 +40,10 @@ class CgroupValues:
     {'cpu.shares': '512', 'cpu.cfs_quota_us': '50000', 'cpu.cfs_period_us': '100000'}
     """
 
-    cpu_shares: int | None = None
-    cpu_quota_us: int | None = None
-    """CPU time in each period. 0 and -1 both mean no limit."""
-    cpu_period_us: int | None = None
+    cpu_shares: int | None = attrs.field(default=None, validator=between(0))
+    cpu_quota_us: int | None = attrs.field(default=None, validator=between(-1))
+    """CPU time in each period. With a period, 0 means no limit too, as it does for the kubelet."""
+    cpu_period_us: int | None = attrs.field(default=None, validator=between(0))
     cpus: CPUSet | None = attrs.field(default=None, converter=attrs.converters.optional(CPUSet))
     memory_max: int | None = attrs.field(default=None, converter=_size)
     """The memory limit in bytes. 0 leaves it alone, as it does for the kubelet."""
@@ -53,8 +54,10 @@ class CgroupValues:
     """Bytes of swap, on top of `memory_max`."""
     oom_group: bool | None = None
     """Whether the OOM killer takes all of the cgroup's processes together."""
-    pids_max: int | None = None
-    hugepages: Mapping[int, int] = attrs.field(default=FrozenDict(), converter=_by_page_size)
+    pids_max: int | None = attrs.field(default=None, validator=between(-1))
+    hugepages: Mapping[int, int] = attrs.field(
+        default=FrozenDict[int, int](), converter=_by_page_size
+    )
     """Page size to limit, both in bytes."""
 
     def files(

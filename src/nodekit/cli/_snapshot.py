@@ -23,9 +23,8 @@ def register(add_parser: AddParser) -> None:
     parser.add_argument(
         "--cgroup-root",
         type=argument(as_name),
-        default="/",
         metavar="NAME",
-        help="the kubelet's cgroupRoot, if it has one",
+        help="the kubelet's cgroupRoot; by default it is looked for",
     )
     add_common_options(parser, synthetic=False)
     parser.set_defaults(run=run)
@@ -33,7 +32,9 @@ def register(add_parser: AddParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with open_host(args.root) as host:
-        count = save_snapshot(args.archive, host, kubepods=args.cgroup_root / "kubepods")
+        count = save_snapshot(
+            args.archive, host, kubepods=args.cgroup_root and args.cgroup_root / "kubepods"
+        )
     if args.json:
         print_json({"archive": args.archive, "files": count})
     else:

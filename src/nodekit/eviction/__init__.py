@@ -26,6 +26,7 @@ __all__ = [
     "ThresholdStatus",
     "check_thresholds",
     "default_order",
+    "detect_layout",
     "highest_pressure",
     "largest_excess",
     "largest_usage",
@@ -56,7 +57,7 @@ if TYPE_CHECKING:
     from nodekit.eviction._manager import EvictionManager
     from nodekit.eviction._messages import Eviction
     from nodekit.eviction._monitor import Monitor
-    from nodekit.eviction._observe import Observation, ThresholdStatus, observe
+    from nodekit.eviction._observe import Observation, ThresholdStatus, detect_layout, observe
     from nodekit.eviction._order import (
         FastestGrowth,
         SortKey,

@@ -65,6 +65,7 @@ class Decision:
             "starved": self.starved and str(self.starved),
             "conditions": list(map(str, self.conditions)),
             "thresholds": [status.to_dict() for status in self.thresholds],
+            "memory_headroom": self.memory_headroom,
             "ranking": [candidate.to_dict() for candidate in self.ranking],
             "spared": [candidate.pod.full_name for candidate in self.spared],
             "notes": [note.to_dict() for note in self.notes],

@@ -9,15 +9,18 @@ from typing import NamedTuple
 import attrs
 
 from nodekit._duration import Duration, DurationLike
+from nodekit._errors import expected
 from nodekit._reason import Reason
-from nodekit._stats import NodeStats, Stall, Summary
+from nodekit._stats import NodeStats, PodStats, Stall, Summary
+from nodekit._support import scalars
 from nodekit._thresholds import Percentage, Signal
-from nodekit.eviction._order import SortKey, highest_pressure, largest_usage, most_swap
+from nodekit.eviction._order import SortKey, as_order, highest_pressure, largest_usage, most_swap
 
 HISTORY_SECONDS = 60
 
 _RECENT_SCAN_SECONDS = 10
 _STILL_RISING = 0.85
+_PSI_UPDATE_SECONDS = 2
 
 
 class Reading(NamedTuple):
@@ -28,7 +31,7 @@ class Reading(NamedTuple):
 
 
 def _keys(order: Iterable[SortKey] | None) -> tuple[SortKey, ...] | None:
-    return None if order is None else tuple(order)
+    return None if order is None else as_order(order)
 
 
 @attrs.frozen
@@ -52,12 +55,16 @@ class Detector:
     """The signal whose usage the pods are measured by, and whose node condition is reported."""
     order: tuple[SortKey, ...] | None = attrs.field(default=None, converter=_keys, kw_only=True)
     """By default, the order for that signal."""
+    eligible: Callable[[PodStats], bool] | None = attrs.field(default=None, kw_only=True)
+    """If given, only pods whose stats pass it are ranked."""
+    needs_pods: bool = attrs.field(default=False, kw_only=True)
+    """Whether `check` looks at single pods, which a `Monitor` otherwise does not read."""
     pause: Duration = attrs.field(default=Duration("15s"), converter=Duration, kw_only=True)
     """How long it rests after any eviction, since averages lag behind relief."""
 
 
 def pressure_above(
-    percent: float = 60,
+    percent: float | str = 60,
     *,
     duration: DurationLike = "30s",
     require_reclaim: bool = True,
@@ -68,9 +75,11 @@ def pressure_above(
     With `require_reclaim`, the kernel must also have scanned pages in the last 10 seconds.
     """
 
+    limit = _percent(percent)
+
     def check(summary: Summary) -> Reason | None:
         stall = _full_stall(summary.node)
-        return _over("avg10", stall.avg10 if stall else None, percent)
+        return _over("avg10", stall.avg10 if stall else None, limit)
 
     def scanned_lately(history: Sequence[Reading]) -> bool:
         scans = [(r.time, r.node.memory.pages_scanned if r.node.memory else None) for r in history]
@@ -85,30 +94,33 @@ def pressure_above(
 
 
 def pressure_rising(
-    percent: float = 60,
+    percent: float | str = 60,
     *,
     duration: DurationLike = "30s",
     order: Iterable[SortKey] = (highest_pressure, largest_usage),
 ) -> Detector:
     """Evict when the last minute's stall has stayed over this share, and is not falling away."""
 
+    limit = _percent(percent)
+
     def check(summary: Summary) -> Reason | None:
         stall = _full_stall(summary.node)
-        return _over("avg60", stall.avg60 if stall else None, percent)
+        return _over("avg60", stall.avg60 if stall else None, limit)
 
     def not_falling(history: Sequence[Reading]) -> bool:
-        averages = [stall.avg10 if (stall := _full_stall(r.node)) else None for r in history[-2:]]
-        before, now = averages[0], averages[-1]
-        return now is not None and now > percent and now >= (before or 0) * _STILL_RISING
+        # The kernel updates its averages every 2 s. A reading any closer may be the same one.
+        earlier = [r for r in history if r.time <= history[-1].time - _PSI_UPDATE_SECONDS]
+        before, now = (_avg10(each) for each in ((earlier or history[:1])[-1], history[-1]))
+        return now is not None and now > limit and now >= (before or 0) * _STILL_RISING
 
     return Detector("pressure-rising", check, duration=duration, confirm=not_falling, order=order)
 
 
 def swap_low(
-    free: str = "10%", *, order: Iterable[SortKey] = (most_swap, largest_usage)
+    free: float | str = "10%", *, order: Iterable[SortKey] = (most_swap, largest_usage)
 ) -> Detector:
-    """Evict when less than this share of swap is free. A node without swap never is."""
-    floor = Percentage(free)
+    """Evict a pod that uses swap when less than this share of it is free."""
+    floor = Percentage(f"{_percent(free)}%")
 
     def check(summary: Summary) -> Reason | None:
         swap = summary.node.swap
@@ -119,11 +131,26 @@ def swap_low(
         sentence = "{free:bytes} of swap is free, which is under {floor}"
         return Reason("swap-low", sentence, free=swap.available_bytes, floor=floor)
 
-    return Detector("swap-low", check, order=order)
+    def uses_swap(pod: PodStats) -> bool:
+        return bool(pod.swap and pod.swap.usage_bytes)
+
+    return Detector("swap-low", check, order=order, eligible=uses_swap)
+
+
+def _percent(value: float | str) -> float:
+    number = scalars.number(value.removesuffix("%") if isinstance(value, str) else value)
+    if not 0 <= number <= 100:
+        raise expected("a percentage from 0 to 100", value, code="percentage-out-of-range")
+    return int(number) if number.is_integer() else number
 
 
 def _full_stall(node: NodeStats) -> Stall | None:
     return node.memory.pressure.full if node.memory and node.memory.pressure else None
+
+
+def _avg10(reading: Reading) -> float | None:
+    stall = _full_stall(reading.node)
+    return stall.avg10 if stall else None
 
 
 def _over(average: str, value: float | None, percent: float) -> Reason | None:

@@ -46,7 +46,7 @@ class CgroupEvictor:
         uid = eviction.pod.uid
         for name in [name for own, name in self._tree.pods(self._kubepods) if own == uid]:
             self._signal_all(name, uid, signal.SIGTERM)
-            deadline = self._clock.monotonic() + max(eviction.grace_seconds, 1)
+            deadline = self._clock.monotonic() + eviction.effective_grace_seconds
             while self._tree.processes(name) and self._clock.monotonic() < deadline:
                 self._clock.sleep(_POLL_SECONDS)
             self._kill(name, uid)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -14,6 +14,7 @@ from nodekit._stats import Summary
 from nodekit._thresholds import Signal, Threshold
 from nodekit.eviction._admission import Condition, condition_for, rejection_under_pressure
 from nodekit.eviction._decision import Decision, Reclaim
+from nodekit.eviction._detectors import Detector
 from nodekit.eviction._messages import Eviction, pressure_message, threshold_sentence
 from nodekit.eviction._observe import (
     ThresholdStatus,
@@ -22,12 +23,12 @@ from nodekit.eviction._observe import (
     statuses,
     with_containerfs,
 )
-from nodekit.eviction._order import FastestGrowth, SortKey, default_order
+from nodekit.eviction._order import FastestGrowth
 from nodekit.eviction._rank import Candidate, rank
 from nodekit.eviction._settings import Settings
 from nodekit.eviction._storage_limits import over_its_limit
 from nodekit.eviction._timers import DetectorTimers, ThresholdTimers
-from nodekit.eviction._usage import Layout, measure
+from nodekit.eviction._usage import Layout, pair_with_stats
 
 _BOTH = (Reclaim.CONTAINERS, Reclaim.IMAGES)
 _RECLAIM: dict[Layout, dict[str, tuple[Reclaim, ...]]] = {
@@ -44,8 +45,7 @@ class _Cause(NamedTuple):
     is_hard: bool
     reason: Reason
     kubelet_sentence: str
-    order: Sequence[SortKey] | None = None
-    may_reclaim: bool = True
+    detector: Detector | None = None
 
 
 class EvictionManager:
@@ -58,7 +58,7 @@ class EvictionManager:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings()
         self._layout = self.settings.layout
-        self._is_first_pass = True
+        self._is_first_pass, self._now = True, 0.0
         self._thresholds = ThresholdTimers()
         self._detectors = DetectorTimers(self.settings.detectors)
         self._growth = FastestGrowth()
@@ -86,21 +86,28 @@ class EvictionManager:
         active = active_pods(pods)
         was_first, self._is_first_pass = self._is_first_pass, False
         if stats is None:
+            self._detectors.forget()
             reason = Reason("no-stats", "the stats could not be read, so nothing changes")
             return Decision(reason=reason, conditions=self._conditions)
-        self._layout = self._layout or detect_layout(stats)
+        if self._layout is None and stats.node.node_fs and stats.node.image_fs:
+            self._layout = detect_layout(stats)
+        self._now = now
         self._growth = self._growth.after(stats) if stats.pods else self._growth
 
         # The kubelet derives the containerfs thresholds too late for its first pass.
         thresholds = self.settings.thresholds if was_first else self._all_thresholds()
         observations = observe(stats, rules=self.settings.rules)
         found, actionable = self._thresholds.advance(thresholds, observations, now)
-        causes = [*map(_threshold_cause, actionable), *self._detector_causes(stats, now)]
+        failures: list[Reason] = []
+        causes = [*map(_threshold_cause, actionable), *self._detector_causes(stats, now, failures)]
         met = [each.threshold.signal for each in found if each.met_for is not None]
         self._report([*met, *(detector.ranks_by for detector in self._detectors.active)], now)
 
         quiet = Decision(
-            reason=_why_quiet(found), conditions=self._conditions, thresholds=tuple(found)
+            reason=_why_quiet(found, self._detectors.active),
+            notes=tuple(failures),
+            conditions=self._conditions,
+            thresholds=tuple(found),
         )
         decision = self._enforce_storage_limits(quiet, active, stats)
         if causes and not decision.evictions:
@@ -117,27 +124,30 @@ class EvictionManager:
         eviction = decision._if_reclaim_fails
         if eviction is None or decision.starved is None:
             raise expected("a decision that asks for reclaim", decision.reason.code)
-        if summary is None:
-            return eviction
+        if summary is not None and self._is_relieved(decision.starved, summary):
+            sentence = "deleting unused {things} freed enough"
+            reason = Reason("reclaimed", sentence, things=decision.reclaim)
+            return attrs.evolve(eviction, reason=reason, evictions=())
+        if eviction.evictions:
+            self._detectors.last_eviction = self._now
+        return eviction
+
+    def _is_relieved(self, starved: Signal, summary: object) -> bool:
         rules = self.settings.rules
         after = statuses(self._all_thresholds(), observe(summary, rules=rules))
         if rules.recheck_starved_only:
-            resource = decision.starved.resource
-            after = [each for each in after if each.threshold.signal.resource == resource]
-        if any(each.is_met_with_reclaim for each in after):
-            return eviction
-        reason = Reason(
-            "reclaimed", "deleting unused {things} freed enough", things=decision.reclaim
-        )
-        return attrs.evolve(eviction, reason=reason, evictions=())
+            after = [each for each in after if each.threshold.signal.resource == starved.resource]
+        return not any(each.is_met_with_reclaim for each in after)
 
     def _all_thresholds(self) -> list[Threshold]:
         return with_containerfs(self.settings.thresholds, self._layout or Layout.SINGLE)
 
-    def _detector_causes(self, stats: Summary, now: float) -> Iterable[_Cause]:
-        for detector, what in self._detectors.advance(stats, now):
+    def _detector_causes(
+        self, stats: Summary, now: float, failures: list[Reason]
+    ) -> Iterable[_Cause]:
+        for detector, what in self._detectors.advance(stats, now, failures):
             reason = Reason("detector", "{name}: {what}", name=detector.name, what=what)
-            yield _Cause(detector.ranks_by, True, reason, f"{reason}. ", detector.order, False)
+            yield _Cause(detector.ranks_by, True, reason, f"{reason}. ", detector)
 
     def _report(self, signals: Iterable[Signal], now: float) -> None:
         self._last_seen.update(dict.fromkeys(map(condition_for, signals), now))
@@ -155,9 +165,9 @@ class EvictionManager:
         layout = self._layout or Layout.SINGLE
         offenders = [
             eviction
-            for each in measure(pods, stats, Signal.PIDS, layout)
-            if each.stats and not each.pod.is_critical
-            if (eviction := over_its_limit(each.pod, each.stats, layout))
+            for pod, usage in pair_with_stats(pods, stats)
+            if usage and not pod.is_critical
+            if (eviction := over_its_limit(pod, usage, layout))
         ]
         if not offenders:
             return quiet
@@ -171,12 +181,20 @@ class EvictionManager:
         self, quiet: Decision, cause: _Cause, pods: Sequence[Pod], stats: Summary
     ) -> Decision:
         layout, signal = self._layout or Layout.SINGLE, cause.signal
-        order: Sequence[SortKey] = self.settings.orders.get(signal, default_order(signal))
-        order = order if cause.order is None else cause.order
+        detector = cause.detector
+        if detector and (eligible := detector.eligible):
+            pods = [pod for pod, usage in pair_with_stats(pods, stats) if usage and eligible(usage)]
+        order = detector.order if detector and detector.order is not None else None
+        order = self.settings.order_for(signal) if order is None else order
         keys = [self._growth if isinstance(key, FastestGrowth) else key for key in order]
-        ranking = rank(
-            pods, stats, signal=signal, layout=layout, order=keys, rules=self.settings.rules
-        )
+        options: dict[str, Any] = {"signal": signal, "layout": layout, "rules": self.settings.rules}
+        try:
+            ranking = rank(pods, stats, order=keys, **options)
+        except Exception as error:  # A faulty key must not leave the node unprotected.
+            ranking = rank(pods, stats, **options)
+            sentence = "a sort key raised {error}, so the default order is used"
+            note = Reason("order-failed", sentence, error=repr(error))
+            quiet = attrs.evolve(quiet, notes=(*quiet.notes, note))
         decision = attrs.evolve(quiet, reason=cause.reason, starved=signal, ranking=tuple(ranking))
         if victim := next((each for each in ranking if not each.pod.is_critical), None):
             decision = attrs.evolve(decision, evictions=(self._eviction(victim, cause),))
@@ -185,7 +203,7 @@ class EvictionManager:
             decision = attrs.evolve(decision, reason=reason)
 
         reclaim = _RECLAIM[layout].get(signal.partition(".")[0], ())
-        if not (reclaim and cause.may_reclaim):
+        if not reclaim or cause.detector:
             return decision
         sentence = "{cause}; first delete unused {things}"
         reason = Reason("reclaim", sentence, cause=cause.reason, things=reclaim)
@@ -217,11 +235,15 @@ def _threshold_cause(status: ThresholdStatus) -> _Cause:
     return _Cause(threshold.signal, threshold.is_hard, reason, threshold_sentence(status))
 
 
-def _why_quiet(found: Sequence[ThresholdStatus]) -> Reason:
+def _why_quiet(found: Sequence[ThresholdStatus], detectors: Sequence[Detector]) -> Reason:
     if stale := [each for each in found if each.is_due]:
         return Reason("stale-stats", "{due}, but the reading is no newer than the last", due=stale)
     if waiting := [each for each in found if each.met_for is not None]:
         return Reason(
             "grace-period", "{waiting}, which is inside the grace period", waiting=waiting
+        )
+    if names := [detector.name for detector in detectors]:
+        return Reason(
+            "detector-waiting", "{names} found something, but it is too soon to act", names=names
         )
     return Reason("no-pressure", "no threshold is met")

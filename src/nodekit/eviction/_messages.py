@@ -29,6 +29,11 @@ class Eviction:
     annotations: Mapping[str, str] = FrozenDict()
     """For the pod's `Evicted` event."""
 
+    @property
+    def effective_grace_seconds(self) -> int:
+        """How long the pod really gets, which is never under a second."""
+        return max(self.grace_seconds, 1)
+
     def __str__(self) -> str:
         return f"evict {self.pod.full_name}: {self.reason}"
 

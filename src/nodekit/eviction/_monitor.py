@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
 from nodekit._clock import Clock
 from nodekit._duration import Duration, DurationLike
-from nodekit._errors import NodekitError
+from nodekit._errors import NodekitError, expected
 from nodekit._host import HostLike, as_host
 from nodekit._pod import Pod, active_pods
 from nodekit._reason import Reason
@@ -32,12 +35,14 @@ from nodekit.eviction._what_if import check_thresholds
 _FASTEST_USE = {"memory": 4 << 30, "ephemeral-storage": 1 << 30, "inodes": 100_000, "pids": 20_000}
 _SHORTEST_WAIT = 0.2
 _WAIT_UNDER_PRESSURE = 1.0
+_RECLAIM_GAP = 10  # The kubelet's own pace.
+_GROWTH_GAP = 5
 
 
 class Monitor:
     """Observes a host, decides, and hands each eviction to your evictor.
 
-    Without an evictor it is a dry run, which takes the same path and touches nothing.
+    Without an evictor it is a dry run: it makes the same decisions, and ends no pod.
 
     Args:
         pods: Returns the node's pods. It is called only when they may matter.
@@ -63,33 +68,44 @@ class Monitor:
         kubepods: CgroupName | str = KUBEPODS,
         clock: Clock = time,
     ) -> None:
+        functions = {
+            "pods": pods,
+            "evictor": evictor,
+            "reclaimer": reclaimer,
+            "read_stats": read_stats,
+        }
+        for name, function in functions.items():
+            is_wanted = function is not None or name == "pods"
+            if is_wanted and (not callable(function) or inspect.iscoroutinefunction(function)):
+                raise expected("a plain function", function).within(name)
         self.manager = EvictionManager(settings)
         self._pods, self._host, self._kubepods = pods, as_host(host), as_name(kubepods)
         self._reclaimer, self._read_stats, self._clock = reclaimer, read_stats, clock
         self._dispatcher = Dispatcher(evictor or (lambda eviction: None))
+        self._is_dry_run = evictor is None
         self._last: Decision | None = None
-        self._pods_read_at: float | None = None
+        self._known_pods: list[Pod] = []
+        self._pods_read_at = self._reclaimed_at = -math.inf
 
     def step(self) -> Decision:
         """Run one pass. Its evictions have been started, and `join` waits for them."""
         now = self._clock.monotonic()
-        notes = self._dispatcher.news(now)
-        # Taken before the reading, which may not yet show what an eviction freed.
+        notes, returned = self._dispatcher.news(now), self._dispatcher.returned()
+        pods: list[Pod] = []
+        summary = None
+        with _noting(notes, "read-failed", "reading failed: {error}"):
+            pods, summary = self._observe(now, notes)
+            self._dispatcher.settle(returned, summary)
         under_way = self._dispatcher.under_way(now)
-        try:
-            pods, summary = self._observe(now)
-        except Exception as error:
-            pods, summary = [], None
-            notes.append(Reason("read-failed", "reading failed: {error}", error=_describe(error)))
         decision = self.manager.decide(pods, summary, now=now)
         if decision.reclaim:
-            decision = self.manager.finish(
-                decision, self._reclaim(decision.reclaim, summary, notes)
-            )
-        decision = _held_back(decision, under_way)
-        for eviction in decision.evictions:
-            self._dispatcher.start(eviction, now)
-        self._last = attrs.evolve(decision, notes=tuple(notes))
+            is_too_soon = under_way or now - self._reclaimed_at < _RECLAIM_GAP
+            after = summary if is_too_soon else self._reclaim(decision.reclaim, summary, notes)
+            decision = self.manager.finish(decision, after)
+        decision = _held_back(_unless_blind(decision), under_way)
+        for eviction in () if self._is_dry_run else decision.evictions:
+            self._dispatcher.start(eviction, summary or Summary(), now)
+        self._last = attrs.evolve(decision, notes=(*notes, *decision.notes))
         return self._last
 
     def join(self, timeout: float | None = None) -> bool:
@@ -110,32 +126,44 @@ class Monitor:
             wakeups=self._wakeups,
         )
 
-    def _observe(self, now: float) -> tuple[list[Pod], Summary]:
-        given_up_on = self._dispatcher.given_up_on(now)
-        if self._read_stats:
-            summary, pods = Summary.from_object(self._read_stats()), active_pods(self._pods())
-            return [pod for pod in pods if pod.uid not in given_up_on], summary
-        summary = read_host(self._host, self._kubepods, None)
-        if not self._needs_pods(summary, now):
+    def _observe(self, now: float, notes: list[Reason]) -> tuple[list[Pod], Summary]:
+        summary = self._read(None)
+        if not self._read_stats and not self._needs_pods(summary, now):
             return [], summary
-        pods, self._pods_read_at = active_pods(self._pods()), now
-        summary = read_host(self._host, self._kubepods, pods)
-        if summary.node.system_containers:
+        pods, self._pods_read_at = self._current_pods(notes), now
+        if not self._read_stats:
+            summary = self._read(pods)
             # Evicting a pod without processes frees nothing, and it would rank first for ever.
             running = {stats.uid for stats in summary.pods if stats.process_count}
             pods = [pod for pod in pods if pod.uid in running]
+        given_up_on = self._dispatcher.given_up_on(now)
         return [pod for pod in pods if pod.uid not in given_up_on], summary
+
+    def _read(self, pods: list[Pod] | None) -> Summary:
+        if self._read_stats:
+            return Summary.from_object(self._read_stats())
+        return read_host(self._host, self._kubepods, pods)
+
+    def _current_pods(self, notes: list[Reason]) -> list[Pod]:
+        """An API server is likeliest to fail just when the node is short."""
+        with _noting(
+            notes, "pods-failed", "the last known pods are used, since listing failed: {error}"
+        ):
+            self._known_pods = active_pods(self._pods())
+        return self._known_pods
 
     def _needs_pods(self, summary: Summary, now: float) -> bool:
         """Reading a hundred pods costs a hundred times what reading the node does."""
         settings = self.manager.settings
         if any(each.is_met_with_reclaim for each in check_thresholds(summary, settings)):
             return True
-        if any(detector.check(summary) for detector in settings.detectors):
-            return True
+        for detector in settings.detectors:
+            with contextlib.suppress(Exception):  # The manager will report it.
+                if detector.needs_pods or detector.check(summary):
+                    return True
         orders = [*settings.orders.values(), *(each.order or () for each in settings.detectors)]
         follows_growth = any(isinstance(key, FastestGrowth) for order in orders for key in order)
-        return follows_growth and (self._pods_read_at is None or now - self._pods_read_at >= 5)
+        return follows_growth and now - self._pods_read_at >= _GROWTH_GAP
 
     def _reclaim(
         self, targets: Sequence[Reclaim], before: Summary | None, notes: list[Reason]
@@ -144,20 +172,12 @@ class Monitor:
         if self._reclaimer is None:
             return before
         for target in targets:
-            try:
+            with _noting(notes, "reclaim-failed", f"deleting unused {target} raised {{error}}"):
                 self._reclaimer(target)
-            except Exception as error:
-                sentence = "deleting unused {target} raised {error}"
-                notes.append(
-                    Reason("reclaim-failed", sentence, target=target, error=_describe(error))
-                )
-        try:
-            if self._read_stats:
-                return Summary.from_object(self._read_stats())
-            return read_host(self._host, self._kubepods, None)
-        except Exception as error:
-            notes.append(Reason("read-failed", "reading failed: {error}", error=_describe(error)))
-            return None
+        self._reclaimed_at = self._clock.monotonic()
+        with _noting(notes, "read-failed", "reading failed: {error}"):
+            return self._read(None)
+        return None
 
     def _wait(self, longest: float) -> float:
         if self._last is None or self._dispatcher.under_way(self._clock.monotonic()):
@@ -181,7 +201,7 @@ class Monitor:
 
 def _safe_wait(status: ThresholdStatus) -> float:
     if status.headroom is None:
-        return float("inf")
+        return math.inf
     if status.met_for is not None:
         return _WAIT_UNDER_PRESSURE
     return status.headroom / _FASTEST_USE[status.threshold.signal.resource]
@@ -196,7 +216,7 @@ def _held_back(decision: Decision, under_way: Sequence[Eviction]) -> Decision:
         rivals = [
             each for each in under_way if eviction.is_disruption or each.pod.uid == eviction.pod.uid
         ]
-        return all(max(eviction.grace_seconds, 1) < each.grace_seconds for each in rivals)
+        return all(eviction.effective_grace_seconds < each.grace_seconds for each in rivals)
 
     if starting := tuple(filter(may_start, decision.evictions)):
         return attrs.evolve(decision, evictions=starting)
@@ -207,5 +227,21 @@ def _held_back(decision: Decision, under_way: Sequence[Eviction]) -> Decision:
     return attrs.evolve(decision, reason=reason, evictions=())
 
 
-def _describe(error: Exception) -> str:
-    return str(error) if isinstance(error, NodekitError) else repr(error)
+def _unless_blind(decision: Decision) -> Decision:
+    """With nothing to tell the pods apart, they would go one by one and relieve nothing."""
+    if not decision.evictions or not decision.ranking or not decision.starved:
+        return decision
+    if any(candidate.measured.usage for candidate in decision.ranking):
+        return decision
+    sentence = "{cause}, but the stats show no pod using {resource}, so none is evicted"
+    reason = Reason("no-usage", sentence, cause=decision.reason, resource=decision.starved.resource)
+    return attrs.evolve(decision, reason=reason, evictions=())
+
+
+@contextlib.contextmanager
+def _noting(notes: list[Reason], code: str, sentence: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        described = str(error) if isinstance(error, NodekitError) else repr(error)
+        notes.append(Reason(code, sentence, error=described))

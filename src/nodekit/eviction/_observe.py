@@ -12,7 +12,7 @@ from nodekit._quantity import Quantity
 from nodekit._reason import format_bytes
 from nodekit._stats import FilesystemStats, MemoryStats, Summary
 from nodekit._thresholds import Signal, Threshold
-from nodekit.eviction._rules import KUBELET, Rules
+from nodekit.eviction._rules import KUBELET, Rules, working_set
 from nodekit.eviction._usage import Layout
 
 _CONTAINERFS = {"available": Signal.CONTAINERFS, "inodesFree": Signal.CONTAINERFS_INODES}
@@ -55,7 +55,7 @@ def _memory(memory: MemoryStats | None, rules: Rules) -> Observation | None:
     if memory is None or memory.available_bytes is None or memory.working_set_bytes is None:
         return None
     capacity = memory.available_bytes + memory.working_set_bytes
-    available = capacity - (rules.working_set(memory) or 0) - rules.subtract_hugepages
+    available = capacity - (working_set(memory, rules) or 0) - rules.subtract_hugepages
     return Observation(max(available, 0), capacity, memory.time)
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
 
+from nodekit._errors import expected
 from nodekit._stats import Summary
 from nodekit._support.frozen import FrozenDict
 from nodekit._thresholds import Signal
@@ -16,6 +17,15 @@ from nodekit.eviction._usage import PodUsage
 SortKey: TypeAlias = Callable[[PodUsage], Any]
 
 _NANOS = 10**9  # A request may be a fraction of a byte, and the kubelet compares it exactly.
+
+
+def as_order(keys: Iterable[SortKey]) -> tuple[SortKey, ...]:
+    """Refuse now what would otherwise fail only once the node is under pressure."""
+    order = tuple(keys)
+    for key in order:
+        if not callable(key) or isinstance(key, type):
+            raise expected("a sort key: a function, or an instance such as FastestGrowth()", key)
+    return order
 
 
 def no_stats(pod: PodUsage) -> bool:

@@ -9,9 +9,10 @@ import attrs
 from nodekit._duration import Duration
 from nodekit._support import scalars
 from nodekit._support.frozen import FrozenDict
+from nodekit._support.validators import all_are
 from nodekit._thresholds import Signal, Threshold, parse_thresholds, with_allocatable
 from nodekit.eviction._detectors import Detector
-from nodekit.eviction._order import SortKey
+from nodekit.eviction._order import SortKey, as_order, default_order
 from nodekit.eviction._rules import KUBELET, Rules
 from nodekit.eviction._usage import Layout
 
@@ -25,7 +26,7 @@ def _detectors(items: Iterable[Detector]) -> tuple[Detector, ...]:
 
 
 def _orders(orders: Mapping[str, Iterable[SortKey]]) -> Mapping[Signal, tuple[SortKey, ...]]:
-    return FrozenDict({Signal(signal): tuple(keys) for signal, keys in orders.items()})
+    return FrozenDict({Signal(signal): as_order(keys) for signal, keys in orders.items()})
 
 
 @attrs.frozen(kw_only=True)
@@ -33,7 +34,11 @@ class Settings:
     """Plain settings, with the kubelet's defaults. `nodekit.config` builds them from a file."""
 
     thresholds: tuple[Threshold, ...] = attrs.field(
-        default=with_allocatable(parse_thresholds()), converter=_thresholds
+        default=with_allocatable(parse_thresholds()),
+        converter=_thresholds,
+        validator=all_are(
+            "a Threshold, as `parse_thresholds` gives", lambda t: isinstance(t, Threshold)
+        ),
     )
     transition_period: Duration = attrs.field(default=Duration("5m"), converter=Duration)
     """How long a node condition outlasts its cause."""
@@ -50,5 +55,16 @@ class Settings:
     orders: Mapping[Signal, tuple[SortKey, ...]] = attrs.field(
         default=FrozenDict(), converter=_orders
     )
-    """Sort keys to use for a signal, in place of `default_order`."""
-    detectors: tuple[Detector, ...] = attrs.field(default=(), converter=_detectors)
+    """Sort keys to use for a signal, in place of `default_order`. The order for
+    `memory.available` also serves for its allocatable copy."""
+    detectors: tuple[Detector, ...] = attrs.field(
+        default=(),
+        converter=_detectors,
+        validator=all_are("a Detector, such as swap_low()", lambda d: isinstance(d, Detector)),
+    )
+
+    def order_for(self, signal: Signal) -> tuple[SortKey, ...]:
+        """Return the sort keys that apply to a signal."""
+        if signal is Signal.ALLOCATABLE_MEMORY and signal not in self.orders:
+            signal = Signal.MEMORY
+        return self.orders.get(signal, tuple(default_order(signal)))

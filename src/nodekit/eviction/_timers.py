@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 
 import attrs
 
 from nodekit._reason import Reason
-from nodekit._stats import Summary
+from nodekit._stats import NodeStats, Summary
 from nodekit._thresholds import Signal, Threshold
 from nodekit.eviction._detectors import HISTORY_SECONDS, Detector, Reading
 from nodekit.eviction._observe import Observation, ThresholdStatus, statuses
@@ -61,35 +62,47 @@ class DetectorTimers:
     def active(self) -> list[Detector]:
         return [self._detectors[index] for index in self._since]
 
-    def advance(self, summary: Summary, now: float) -> list[tuple[Detector, Reason | str]]:
-        """Return the detectors to act on, each with what it found."""
+    def forget(self) -> None:
+        """Nothing can be said to have lasted through a pass without stats."""
+        self._since = {}
+
+    def advance(
+        self, summary: Summary, now: float, failures: list[Reason]
+    ) -> list[tuple[Detector, Reason | str]]:
+        """Return the detectors to act on, with what each found. One that raises finds nothing."""
         if not self._detectors:
             return []
-        is_fresh = (
-            not self._history or self._history[-1].node != summary.node or not _is_timed(summary)
-        )
+        taken_at = _time_of(summary.node)
+        previous = _time_of(self._history[-1].node) if self._history else None
+        is_stale = taken_at is not None and taken_at == previous
         self._history.append(Reading(now, summary.node))
         while len(self._history) > 2 and self._history[0].time < now - HISTORY_SECONDS:
             self._history.popleft()
-        found = {index: each.check(summary) for index, each in enumerate(self._detectors)}
-        wrong = {index: what for index, what in found.items() if what}
-        self._since = {index: self._since.get(index, now) for index in wrong}
-        return list(self._firing(wrong, now)) if is_fresh else []
 
-    def _firing(
-        self, wrong: Mapping[int, Reason | str], now: float
-    ) -> Iterator[tuple[Detector, Reason | str]]:
-        for index, what in wrong.items():
-            detector, last = self._detectors[index], self.last_eviction
-            is_resting = last is not None and _elapsed(last, now) < detector.pause.seconds
-            if is_resting or _elapsed(self._since[index], now) < detector.duration.seconds:
-                continue
-            if detector.confirm is None or detector.confirm(tuple(self._history)):
-                yield detector, what
+        since, self._since, firing = self._since, {}, []
+        for index, detector in enumerate(self._detectors):
+            try:
+                if what := detector.check(summary):
+                    self._since[index] = since.get(index, now)
+                    if not is_stale and self._is_due(detector, self._since[index], now):
+                        firing.append((detector, what))
+            except Exception as error:
+                sentence = "the detector {name} raised {error}"
+                failures.append(
+                    Reason("detector-failed", sentence, name=detector.name, error=repr(error))
+                )
+        return firing
+
+    def _is_due(self, detector: Detector, since: float, now: float) -> bool:
+        last = self.last_eviction
+        is_resting = last is not None and _elapsed(last, now) < detector.pause.seconds
+        if is_resting or _elapsed(since, now) < detector.duration.seconds:
+            return False
+        return detector.confirm is None or detector.confirm(tuple(self._history))
 
 
-def _is_timed(summary: Summary) -> bool:
-    return bool(summary.node.memory and summary.node.memory.time)
+def _time_of(node: NodeStats) -> datetime | None:
+    return node.memory.time if node.memory else None
 
 
 def _elapsed(since: float, now: float) -> float:

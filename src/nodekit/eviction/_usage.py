@@ -11,7 +11,7 @@ from nodekit._quantity import Quantity
 from nodekit._stats import PodStats, Summary
 from nodekit._support.choice import Choice
 from nodekit._thresholds import Signal
-from nodekit.eviction._rules import KUBELET, Rules
+from nodekit.eviction._rules import KUBELET, Rules, working_set
 
 
 class Layout(Choice):
@@ -42,14 +42,27 @@ class PodUsage(NamedTuple):
 def measure(
     pods: Iterable[Pod], summary: Summary, signal: Signal, layout: Layout, rules: Rules = KUBELET
 ) -> list[PodUsage]:
-    """Pair each pod with its stats: by UID, or by name if either side has no UID."""
     resource = signal.resource
     requested = "ephemeral-storage" if resource == "inodes" and not rules.count_inodes else resource
     can_hide = resource == "memory" or not rules.container_storage_requests
     usage_of = _usage_reader(signal, layout, rules)
+    return [
+        PodUsage(
+            pod,
+            stats,
+            resource,
+            usage_of(pod, stats) if stats else 0,
+            _request(pod, requested, can_hide),
+        )
+        for pod, stats in pair_with_stats(pods, summary)
+    ]
+
+
+def pair_with_stats(pods: Iterable[Pod], summary: Summary) -> list[tuple[Pod, PodStats | None]]:
+    """Match by UID, or by name if either side has no UID."""
     by_uid = {stats.uid: stats for stats in summary.pods}
     by_name = None
-    measured = []
+    pairs = []
     for pod in pods:
         stats = by_uid.get(pod.uid)
         if stats is None:
@@ -57,9 +70,8 @@ def measure(
             stats = by_name.get((pod.namespace, pod.name))
             if stats and stats.uid and pod.declared_uid:
                 stats = None  # Another pod that had the same name.
-        usage = usage_of(pod, stats) if stats else 0
-        measured.append(PodUsage(pod, stats, resource, usage, _request(pod, requested, can_hide)))
-    return measured
+        pairs.append((pod, stats))
+    return pairs
 
 
 def _by_name(summary: Summary) -> dict[tuple[str, str], PodStats]:
@@ -80,7 +92,7 @@ def _request(pod: Pod, resource: str, can_hide: bool) -> Quantity:
 
 def _usage_reader(signal: Signal, layout: Layout, rules: Rules) -> Callable[[Pod, PodStats], int]:
     if signal.resource == "memory" and rules.ignore_page_cache:
-        return lambda pod, stats: rules.working_set(stats.memory) or 0
+        return lambda pod, stats: working_set(stats.memory, rules) or 0
     if signal.resource == "memory":
         return lambda pod, stats: (stats.memory and stats.memory.working_set_bytes) or 0
     if signal.resource == "pids":

@@ -9,7 +9,9 @@ import tarfile
 import tempfile
 import zlib
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path, PurePosixPath
+from typing import IO, cast
 
 from nodekit._errors import NodekitError, ParseError, expected, quote
 from nodekit._host import Host
@@ -21,6 +23,7 @@ MANIFEST = "nodekit-snapshot.json"
 MAX_MEMBERS = 500_000
 MAX_BYTES = 512 << 20
 MAX_DEPTH = 64
+_COMPRESSORS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "lzma", b"BZh": "bz2"}
 _LIMITS = f"{MAX_MEMBERS} files, {MAX_BYTES >> 20} MiB, or {kernel.MAX_BYTES >> 20} MiB in a file"
 
 
@@ -52,30 +55,71 @@ def _unpack(archive: str | os.PathLike[str], directory: Path) -> None:
     import lzma
 
     try:
-        with tarfile.open(archive) as tar:
-            total = 0
-            for count, member in enumerate(tar):
-                target = directory.joinpath(*_safe_parts(member.name))
-                source = (
-                    directory.joinpath(*_safe_parts(member.linkname)) if member.islnk() else None
-                )
-                size = source.stat().st_size if source else member.size
-                total += size
-                if count >= MAX_MEMBERS or total > MAX_BYTES or size > kernel.MAX_BYTES:
-                    raise ParseError(f"holds more than {_LIMITS}", code="too-large")
-                if member.isdir():
-                    target.mkdir(parents=True, exist_ok=True)
-                elif source or member.isfile():
-                    content = source.open("rb") if source else tar.extractfile(member)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    with content or contextlib.nullcontext():
-                        target.write_bytes(content.read() if content else b"")
-    except (tarfile.TarError, OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
-        if isinstance(error, ParseError):
-            raise
-        cause = str(error).partition(":\n")[0]
-        message = f"expected a directory, or a tar archive of a host's files ({cause})"
+        with _decompressed(archive) as file:
+            stream = _Guarded(file)
+            with tarfile.open(fileobj=cast("IO[bytes]", stream), mode="r:") as tar:
+                _extract(tar, directory)
+            if not stream.at_end_marker:
+                raise EOFError("it is cut short")
+            file.read(1 << 20)  # Past the padding is the checksum of a compressed stream.
+    except ParseError:
+        raise
+    except (
+        tarfile.TarError,
+        OSError,
+        EOFError,
+        ValueError,
+        RecursionError,
+        zlib.error,
+        lzma.LZMAError,
+    ) as error:
+        message = f"expected a directory, or a tar archive of a host's files ({error})"
         raise ParseError(message, code="bad-archive") from None
+
+
+def _decompressed(archive: str | os.PathLike[str]) -> IO[bytes]:
+    with open(archive, "rb") as file:
+        start = file.read(6)
+    module = next((name for magic, name in _COMPRESSORS.items() if start.startswith(magic)), "io")
+    return cast("IO[bytes]", import_module(module).open(archive, "rb"))
+
+
+class _Guarded:
+    """tarfile reads a header of any length that the archive claims, and takes a cut for an end."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.at_end_marker = file, False
+        self.seek, self.tell = file.seek, file.tell
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= kernel.MAX_BYTES:
+            raise _too_large()
+        data = self._file.read(size)
+        self.at_end_marker = data == bytes(tarfile.BLOCKSIZE)
+        return data
+
+
+def _extract(tar: tarfile.TarFile, directory: Path) -> None:
+    total = 0
+    for count, member in enumerate(tar):
+        target = directory.joinpath(*_safe_parts(member.name))
+        source = directory.joinpath(*_safe_parts(member.linkname)) if member.islnk() else None
+        size = source.stat().st_size if source else member.size
+        total += size
+        if count >= MAX_MEMBERS or total > MAX_BYTES or size > kernel.MAX_BYTES:
+            raise _too_large()
+        if member.isdir():
+            target.mkdir(parents=True, exist_ok=True)
+        elif source or member.isfile():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            content = None if source else tar.extractfile(member)
+            target.write_bytes(
+                content.read() if content else source.read_bytes() if source else b""
+            )
+
+
+def _too_large() -> ParseError:
+    return ParseError(f"holds more than {_LIMITS}", code="too-large")
 
 
 def _safe_parts(name: str) -> tuple[str, ...]:

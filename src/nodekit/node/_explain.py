@@ -8,14 +8,14 @@ import attrs
 
 from nodekit import eviction, qos
 from nodekit._cpuset import CPUSet
-from nodekit._errors import ParseError, quote, raise_problems
+from nodekit._errors import ParseError
 from nodekit._pod import Container, Pod, read_pods
+from nodekit._pod.reading import refuse_repeats
 from nodekit._reason import Reason
 from nodekit._stats import Summary
 from nodekit._thresholds import Signal
 from nodekit.cgroups import Driver
 from nodekit.cpumanager import State, diagnose
-from nodekit.eviction._observe import detect_layout
 from nodekit.node._admission import Admitter, Verdict
 from nodekit.node._explanation import CgroupFiles, ContainerOutcome, Explanation, PodOutcome
 from nodekit.node._node import Node
@@ -45,7 +45,7 @@ def explain(
         conditions: The pressure that the node reports while the pods arrive.
     """
     given = read_pods(pods)
-    _refuse_repeats(given)
+    refuse_repeats(given)
     summary = None if stats is None else Summary.from_object(stats)
     node = _with_disk_size(node, summary)
     settings = node.config.qos
@@ -76,25 +76,11 @@ def explain(
     )
 
 
-def _refuse_repeats(pods: Sequence[Pod]) -> None:
-    first_with: dict[str, Pod] = {}
-    problems = []
-    for pod in pods:
-        if earlier := first_with.get(pod.uid):
-            fault = "is given twice"
-            if earlier.full_name != pod.full_name:
-                fault = f"has the UID of {quote(earlier.full_name)}, {quote(pod.uid)}"
-            message = f"pod {quote(pod.full_name)} {fault}; give each its own name and UID"
-            problems.append(ParseError(message, code="duplicate"))
-        first_with.setdefault(pod.uid, pod)
-    raise_problems(problems)
-
-
 def _rank(
     pods: list[Pod], summary: Summary, signal: Signal, node: Node
 ) -> tuple[eviction.Candidate, ...]:
     settings = node.config.eviction
-    layout, order = settings.layout or detect_layout(summary), settings.orders.get(signal)
+    layout, order = settings.layout or eviction.detect_layout(summary), settings.order_for(signal)
     return tuple(
         eviction.rank(
             pods, summary, signal=signal, layout=layout, order=order, rules=settings.rules

@@ -12,15 +12,14 @@ from pathlib import Path
 
 from nodekit._errors import HostError
 from nodekit._host import Host, HostLike, as_host
-from nodekit._support import kernel
+from nodekit._support import kernel, procfs
 from nodekit._support.atomic import write_atomically
-from nodekit.cgroups import CgroupName, Driver
+from nodekit.cgroups import CgroupName, Driver, detect_driver, detect_kubepods
 from nodekit.cgroups._mounts import Mounts, find_mounts
-from nodekit.cgroups._names import KUBEPODS
+from nodekit.cgroups._names import KUBEPODS, as_name
 from nodekit.cgroups._processes import processes_under, subtree
 from nodekit.cpumanager import discover_topology
 from nodekit.node._archive import FORMAT, MANIFEST
-from nodekit.node._doctor.containers import parent_of
 
 _CPU = "devices/system/cpu"
 _SYS_FILES = (
@@ -29,7 +28,10 @@ _SYS_FILES = (
     f"{_CPU}/cpu[0-9]*/online",
     f"{_CPU}/cpu[0-9]*/cpu_capacity",
     f"{_CPU}/cpu[0-9]*/cpufreq/cpuinfo_max_freq",
-    f"{_CPU}/cpu[0-9]*/topology/*",
+    *(
+        f"{_CPU}/cpu[0-9]*/topology/{name}"
+        for name in ("core_cpus", "thread_siblings", "package_cpus", "core_siblings", "*_id")
+    ),
     f"{_CPU}/cpu[0-9]*/cache/index*/level",
     f"{_CPU}/cpu[0-9]*/cache/index*/id",
     f"{_CPU}/cpu[0-9]*/cache/index*/shared_cpu_map",
@@ -51,7 +53,10 @@ _CGROUP_FILES = """
 
 
 def save_snapshot(
-    archive: str | os.PathLike[str], host: HostLike = "/", *, kubepods: CgroupName = KUBEPODS
+    archive: str | os.PathLike[str],
+    host: HostLike = "/",
+    *,
+    kubepods: CgroupName | str | None = None,
 ) -> int:
     """Write a `.tar.gz` that `open_host` and `--root` accept, and return how many files it has.
 
@@ -66,10 +71,20 @@ def save_snapshot(
     if os.path.lexists(target):
         raise HostError("exists already; choose another name", code="exists", where=[str(target)])
     discover_topology(host)  # A wrong root is an error, not an empty archive.
+    if kubepods is not None and not detect_driver(host, kubepods=kubepods):
+        message = (
+            f"there is no cgroup {'/'.join(as_name(kubepods).parts)}; leave it out to have it found"
+        )
+        raise HostError(message, code="no-such-cgroup")
+    kubepods = as_name(kubepods or detect_kubepods(host) or KUBEPODS)
     files = {MANIFEST: json.dumps({"format": FORMAT}).encode(), **dict(_collect(host, kubepods))}
 
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w:gz", compresslevel=6) as tar:
+        if host.kubelet.is_dir():  # That it exists without a checkpoint is a fact too.
+            directory = tarfile.TarInfo("var/lib/kubelet")
+            directory.type, directory.mode = tarfile.DIRTYPE, 0o755
+            tar.addfile(directory)
         for name, data in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
@@ -94,7 +109,7 @@ def _collect(host: Host, kubepods: CgroupName) -> Iterator[tuple[str, bytes]]:
         for pid in sorted(pids - {0}):
             own = host.proc / str(pid)
             yield from _copy("proc", host.proc, [own / "cgroup", own / "oom_score_adj"])
-            if (parent := parent_of(host, pid)) is not None:
+            if (parent := procfs.read_parent(host.proc, pid)) is not None:
                 yield f"proc/{pid}/status", f"PPid:\t{parent}\n".encode()
 
 
@@ -110,7 +125,9 @@ def _cgroup_files(mounts: Mounts, kubepods: CgroupName) -> Iterator[Path]:
 
 
 def _copy(prefix: str, base: Path, paths: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
+    real_base = os.path.realpath(base)
     for path in paths:
         # A link in a copy of a host could lead to any file. The kernel's own files are never links.
-        if not path.is_symlink() and (data := kernel.read_bytes(path)) is not None:
+        is_inside = os.path.realpath(path) == os.path.join(real_base, path.relative_to(base))
+        if is_inside and (data := kernel.read_bytes(path)) is not None:
             yield f"{prefix}/{path.relative_to(base).as_posix()}", data

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 import attrs
 
+from nodekit._errors import ParseError
 from nodekit._pod import active_pods
 from nodekit.cgroups._names import CgroupName
 from nodekit.cgroups._plan import Plan
@@ -25,13 +26,14 @@ def wanted_cgroups(
     A limit that the pods do not call for is set to none, so that one left from before is lifted.
     `pinned` has the UIDs of the pods with exclusive CPUs, such as `State.assignments`.
     """
-    active = active_pods(pods)
+    active, pinned = active_pods(pods), set(pinned)
     levels = level_cgroups(active, machine, settings=settings)
     cgroups = [levels.kubepods, levels.burstable, levels.besteffort]
     cgroups += (pod_cgroup(p, settings=settings, exclusive_cpus=p.uid in pinned) for p in active)
     return {
         cgroup.name: attrs.evolve(
             cgroup.values.or_unlimited(),
+            memory_min=(cgroup.values.memory_min or 0) if machine.cgroup_version == 2 else None,
             hugepages={size: cgroup.values.hugepages.get(size, 0) for size in machine.hugepages},
         )
         for cgroup in cgroups
@@ -42,7 +44,7 @@ def plan_cgroups(
     pods: object,
     tree: CgroupTree,
     *,
-    settings: Settings = DEFAULTS,
+    settings: Settings,
     machine: Machine | None = None,
     pinned: Collection[str] = (),
     squeeze_memory: bool = False,
@@ -54,7 +56,7 @@ def plan_cgroups(
     Args:
         pods: All of the node's pods. Finished ones are left out.
         tree: The host's cgroups. Its root must hold `settings.kubepods`.
-        settings: The kubelet's settings.
+        settings: The node's settings. There is no default, which would lift its reservations.
         machine: By default, it is read from the tree's host.
         pinned: As in `wanted_cgroups`.
         squeeze_memory: As in `CgroupTree.plan`.
@@ -72,5 +74,11 @@ def find_orphans(
 
     The cgroup of a finished pod is an orphan. Pass all of the node's pods.
     """
-    uids = {pod.uid for pod in active_pods(pods)}
-    return [name for uid, name in tree.pods(settings.kubepods) if uid not in uids]
+    active, found = active_pods(pods), tree.pods(settings.kubepods)
+    present = {uid for uid, _ in found}
+    for pod in active:
+        if not pod.declared_uid and pod.uid not in present:
+            message = f"{pod.full_name} has no UID, so its own cgroup would pass for an orphan"
+            raise ParseError(message, code="missing")
+    uids = {pod.uid for pod in active}
+    return [name for uid, name in found if uid not in uids]

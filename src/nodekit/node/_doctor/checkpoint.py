@@ -17,6 +17,11 @@ _REPAIR = (
     "stop the kubelet, repair the file with nodekit.cpumanager.CheckpointFile.repair "
     "(or drain the node and delete it), and start the kubelet again"
 )
+_BEFORE_REPAIR = {
+    "policy-mismatch": "check that this is the kubelet's configuration; if so, ",
+    "reservation-changed": "check that this is the kubelet's configuration; if so, ",
+    "pod-gone": "the kubelet drops such entries within a minute; if this one stays, ",
+}
 # Strict reservation looks just like a leak, and only the configuration tells them apart.
 _NEED_THE_CONFIG = ("cpus-leaked", "cpus-added", "reservation-changed", "no-shared-cpus")
 
@@ -56,7 +61,8 @@ def check_checkpoint(
         return
     for fault in faults:
         if settings or fault.code not in _NEED_THE_CONFIG:
-            yield Finding(check="cpu-checkpoint", subject=subject, message=str(fault), fix=_REPAIR)
+            fix = _BEFORE_REPAIR.get(fault.code, "") + _REPAIR
+            yield Finding(check="cpu-checkpoint", subject=subject, message=str(fault), fix=fix)
         elif fault.code != "reservation-changed":
             sentence = "unless they are strictly reserved, {fault}"
             yield Reason("possible-leak", sentence, fault=fault)

@@ -58,6 +58,18 @@ class Comparer:
                 shown = right[:1] if file.startswith("memory.") else right
                 yield Difference(file=file, actual=actual, wanted=shown)
 
+    def disabled_controllers(self, path: str) -> list[str]:
+        """Return those of cpu and memory that a v2 host has, but does not hand down to here."""
+        telltales = (
+            {"cpu": "cpu.weight", "memory": "memory.max"} if self.mounts.version == 2 else {}
+        )
+        return [
+            controller
+            for controller, file in telltales.items()
+            if controller in self.mounts.by_controller
+            if kernel.read_bytes(self.mounts.file(path, file)) is None
+        ]
+
     def _renderings(self, values: CgroupValues, set_by_runtime: bool) -> list[dict[str, str]]:
         # The kubelet sets a quota through systemd and in the file, and either may be last.
         roundings = [values.rounded_by_systemd()] * (self.driver is Driver.SYSTEMD) + [values]

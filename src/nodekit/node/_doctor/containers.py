@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import attrs
@@ -11,7 +10,7 @@ from nodekit import qos
 from nodekit._cpuset import CPUSet
 from nodekit._host import Host
 from nodekit._pod import Pod
-from nodekit._support import kernel, scalars
+from nodekit._support import kernel, procfs, scalars
 from nodekit.cgroups._processes import processes_under
 from nodekit.cpumanager import Policy, State
 from nodekit.node._doctor.compare import SETTLED_BY_PODS, Comparer
@@ -33,9 +32,12 @@ class ContainerChecks:
 
     def run(self, pod: Pod, name: str, path: str) -> Iterator[Finding]:
         subject = f"{pod.full_name} {name}"
+        # crun sets the limits one level further down.
+        inner = f"{path}/container"
+        limited = path if self.comparer.mounts.lacking(inner) else inner
         messages = {
-            "cgroup-value": self._values(pod, name, path),
-            "cpuset": self._cpuset(pod, name, path),
+            "cgroup-value": self._values(pod, name, limited),
+            "cpuset": self._cpuset(pod, name, limited),
             "oom-score": self._oom_scores(pod, name, path),
         }
         for check, found in messages.items():
@@ -56,31 +58,36 @@ class ContainerChecks:
         return (str(each) for each in differences if self.state or not is_quota(each.file))
 
     def _cpuset(self, pod: Pod, name: str, path: str) -> Iterator[str]:
-        actual = kernel.read(self.comparer.mounts.file(path, "cpuset.cpus"), CPUSet)
-        if actual is None or self.state is None:
+        if self.state is None:
             return
         wanted = self.state.cpus_for(pod.uid, name) if self.state.policy == Policy.STATIC else None
-        # On v2 an empty set means all CPUs. Offline ones are the checkpoint's fault, not this.
-        if (actual or self.online) & self.online != (wanted or self.online) & self.online:
-            yield f"runs on CPUs {actual or self.online}, and should run on {wanted or self.online}"
+        wanted = wanted or self.online
+        # The effective set also shows what a cgroup further up has taken away.
+        for file in ("cpuset.cpus", "cpuset.cpus.effective"):
+            if (actual := kernel.read(self.comparer.mounts.file(path, file), CPUSet)) is None:
+                continue
+            actual = actual or self.online  # On v2 an empty set means all CPUs.
+            if (actual ^ wanted) & self.online:  # Offline ones are the checkpoint's fault.
+                yield f"runs on CPUs {actual}, and should run on {wanted}"
+                return
 
     def _oom_scores(self, pod: Pod, name: str, path: str) -> Iterator[str]:
         wanted = qos.oom_score_adj(pod, name, memory_capacity=self.machine.memory_bytes)
         pids = set(processes_under(self.comparer.mounts, path)) - {0}
         for pid in sorted(pids):
             directory = self.host.proc / str(pid)
+            owner = kernel.read(directory / "cgroup", str) or ""
+            if owner and str(pod.container(name).id) not in owner:
+                continue  # The same number in another pid namespace.
             actual = kernel.read(directory / "oom_score_adj", scalars.integer)
             # A program may well adjust its own children, as PostgreSQL does.
-            if actual not in (None, wanted.value) and parent_of(self.host, pid) not in pids:
+            if (
+                actual not in (None, wanted.value)
+                and procfs.read_parent(self.host.proc, pid) not in pids
+            ):
                 yield f"process {pid} has oom_score_adj {actual}, and should have {wanted}"
 
 
 def is_quota(file: str) -> bool:
     """Whether a file depends on exclusive CPUs, and so cannot be judged without the checkpoint."""
     return file == "cpu.max" or file.startswith("cpu.cfs_")
-
-
-def parent_of(host: Host, pid: int) -> int | None:
-    status = kernel.read(host.proc / str(pid) / "status", str) or ""
-    match = re.search(r"^PPid:\s*([0-9]{1,10})$", status, re.MULTILINE)
-    return int(match[1]) if match else None

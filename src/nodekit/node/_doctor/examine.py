@@ -8,8 +8,9 @@ from nodekit import qos
 from nodekit._errors import ParseError
 from nodekit._host import HostLike, as_host
 from nodekit._pod import Pod, read_pods
+from nodekit._pod.reading import refuse_repeats
 from nodekit._reason import Reason
-from nodekit.cgroups import CgroupTree, detect_driver
+from nodekit.cgroups import CgroupTree, detect_driver, detect_kubepods
 from nodekit.cgroups._mounts import require_mounts
 from nodekit.config import KubeletConfig
 from nodekit.cpumanager import CPUManager, Topology, discover_topology
@@ -45,7 +46,7 @@ def doctor(host: HostLike = "/", *, pods: object = None, config: object = None) 
     kubelet, results = _read_config(config, topology, machine)
     settings = kubelet.qos if kubelet else None
 
-    kubepods = (settings or qos.Settings()).kubepods
+    kubepods = settings.kubepods if settings else detect_kubepods(host) or qos.Settings().kubepods
     driver = detect_driver(host, kubepods=kubepods)
     configured = kubelet.cgroup_driver if kubelet else None
     tree = CgroupTree(host, root=kubepods, driver=driver or configured)
@@ -61,6 +62,7 @@ def doctor(host: HostLike = "/", *, pods: object = None, config: object = None) 
     checks = TreeChecks(tree, containers)
 
     given = None if pods is None else read_pods(pods)
+    refuse_repeats(given or ())
     here = None if given is None else checks.on_this_node(given)
     results += _about_the_pods(given, here)
     if here and not all(pod.declared_uid for pod in here):
