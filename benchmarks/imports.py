@@ -1,4 +1,4 @@
-"""Importing one piece and every public name in it, in a fresh interpreter."""
+"""Importing from one piece, in a fresh interpreter."""
 
 import os
 import statistics
@@ -8,7 +8,14 @@ import tempfile
 
 from benchmarks.harness import Figure, check
 
-PIECES = ("cpumanager", "qos", "eviction", "pleg", "featuregates")
+# The larger pieces load each name on first use, so that is timed too.
+NAMES = {
+    "cpumanager": ("CPUManager", "*"),
+    "qos": ("pod_cgroup", "*"),
+    "eviction": ("rank", "*"),
+    "pleg": (),
+    "featuregates": (),
+}
 RUNS = 15
 SCRIPT = """
 import sys, time
@@ -21,16 +28,14 @@ print(time.process_time() - start, *{{"psutil", "pyudev", "cgroupspy"}} & sys.mo
 def run(context):
     with tempfile.TemporaryDirectory() as bytecode:
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
-        for piece in PIECES:
-            statements = [
-                f"import nodekit.{piece}",
-                f"from nodekit.{piece} import *",
-                "import attrs",
-            ]
+        for piece, names in NAMES.items():
+            uses = [f"from nodekit.{piece} import {name}" for name in names]
+            statements = ["import attrs", f"import nodekit.{piece}", *uses]
             runs = [[_time(each, environment) for each in statements] for _ in range(RUNS)]
-            bare, whole, attrs = map(statistics.median, zip(*runs, strict=True))
-            yield Figure(statements[0], bare, "import attrs", attrs, within=2)
-            yield Figure("  and all of its public names", whole, "import attrs", attrs)
+            attrs, package, *with_names = map(statistics.median, zip(*runs, strict=True))
+            yield Figure(statements[1], package, "import attrs", attrs, within=2)
+            for name, seconds in zip(names, with_names, strict=True):
+                yield Figure(f"  from it, import {name}", seconds, "import attrs", attrs)
 
 
 def _time(statement, environment):
