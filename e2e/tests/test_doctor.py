@@ -64,10 +64,11 @@ def test_the_summary_agrees_with_the_kubelets():
 
 
 def test_damage_is_found_on_the_node_and_in_its_snapshot(tmp_path):
+    pods = served_pods()
+    node.stop_kubelet()  # It removes an orphan within two seconds.
     Path(f"/proc/{node.pid_of('sleep 7001')}/oom_score_adj").write_text("0")
     tree = cgroups.CgroupTree()
     tree.ensure("kubepods/burstable/podleft-behind")
-    pods = served_pods()
     report = doctor(pods=pods, config=CONFIG)
     print(report)
     assert [finding.check for finding in report.findings] == ["oom-score", "orphan"]
