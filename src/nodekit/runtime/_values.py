@@ -1,0 +1,87 @@
+"""What a runtime says of its pods: a cheap listing of all, and a full inspection of one."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import NamedTuple
+
+import attrs
+
+from nodekit._support.choice import Choice
+
+
+class State(Choice):
+    """Where a container is in its life. A sandbox is `running` if ready, and else `exited`."""
+
+    CREATED = "created"
+    RUNNING = "running"
+    EXITED = "exited"
+    UNKNOWN = "unknown"
+
+
+# Listings are tuples because a relist compares whole ones every second, which tuples do in C.
+class ListedContainer(NamedTuple):
+    """A container or a sandbox in a listing."""
+
+    id: str
+    state: State
+    name: str = ""
+
+
+class ListedPod(NamedTuple):
+    """A pod in a listing, with its dead containers and sandboxes too."""
+
+    uid: str
+    containers: tuple[ListedContainer, ...] = ()
+    sandboxes: tuple[ListedContainer, ...] = ()
+    namespace: str = ""
+    name: str = ""
+
+    @property
+    def full_name(self) -> str:
+        """`namespace/name`, or as much of that as is known, or else the UID."""
+        return "/".join(filter(None, (self.namespace, self.name))) if self.name else self.uid
+
+
+@attrs.frozen(kw_only=True)
+class InspectedSandbox:
+    id: str
+    ready: bool
+    attempt: int = 0
+    created_at: datetime | None = None
+    ips: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class InspectedContainer:
+    """One run of a container. A restart is a new one, with the same `name`."""
+
+    id: str
+    name: str
+    state: State = attrs.field(converter=State)
+    runtime: str = ""
+    """Such as `containerd`. The API writes a container's id as `runtime://id`."""
+    sandbox_id: str = ""
+    restart_count: int = 0
+    created_at: datetime | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    exit_code: int | None = None
+    """`None` until it has exited, or if the runtime cannot know."""
+    reason: str = ""
+    message: str = ""
+    image: str = ""
+    image_ref: str = ""
+    log_path: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class InspectedPod:
+    """All that the runtime holds of a pod. Sandboxes and containers are newest first."""
+
+    uid: str
+    namespace: str = ""
+    name: str = ""
+    ips: tuple[str, ...] = ()
+    sandboxes: tuple[InspectedSandbox, ...] = ()
+    containers: tuple[InspectedContainer, ...] = ()

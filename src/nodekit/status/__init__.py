@@ -1,0 +1,1 @@
+"""Pod status as the API shows it."""
