@@ -1,0 +1,1 @@
+"""Reading the log files that container runtimes write."""
