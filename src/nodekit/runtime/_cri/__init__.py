@@ -1,0 +1,1 @@
+"""A client of the Container Runtime Interface, version 1."""

@@ -1,0 +1,250 @@
+"""The calls that a user makes of a CRI runtime."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from nodekit._duration import Duration, DurationLike
+from nodekit._errors import expected
+from nodekit._host import HostLike, as_host
+from nodekit._stats import Summary
+from nodekit._support.loop import Wakeup
+from nodekit._support.metrics import Histogram
+from nodekit.runtime._cri import pods, schema, usage
+from nodekit.runtime._cri.connection import Connection
+from nodekit.runtime._cri.endpoint import find_socket, parse_endpoint
+from nodekit.runtime._cri.schema import Message
+from nodekit.runtime._cri.summary import complete
+from nodekit.runtime._cri.termination import read_termination_message
+from nodekit.runtime._cri.values import (
+    ContainerUsage,
+    ExecResult,
+    Image,
+    ImageFsInfo,
+    RuntimeEvent,
+    RuntimeVersion,
+)
+from nodekit.runtime._cri.wakeup import EventWakeup
+from nodekit.runtime._errors import NotFoundError
+from nodekit.runtime._values import (
+    InspectedContainer,
+    InspectedPod,
+    InspectedSandbox,
+    ListedPod,
+    State,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class CRIClient:
+    """Talks to containerd, CRI-O or any other runtime that serves CRI v1.
+
+    It connects at the first call, and any thread may use it. A call that fails raises
+    `RuntimeCallError`, or `NotFoundError` if its sandbox or container does not exist.
+
+    Args:
+        endpoint: The socket, as a path or a `unix://` address. By default, a usual one of `host`.
+        host: Where the runtime's socket, disks and termination messages are.
+        timeout: The deadline of each call to the runtime.
+    """
+
+    def __init__(
+        self,
+        endpoint: str | os.PathLike[str] | None = None,
+        *,
+        host: HostLike = "/",
+        timeout: DurationLike = "2m",
+    ) -> None:
+        self._host = as_host(host)
+        socket = find_socket(self._host) if endpoint is None else parse_endpoint(endpoint)
+        self._connection = Connection(socket, _positive(timeout))
+        self._call = self._connection.call
+        self._runtime_name: str | None = None
+
+    @property
+    def endpoint(self) -> str:
+        return f"unix://{self._connection.socket}"
+
+    @property
+    def latencies(self) -> Mapping[str, Histogram]:
+        """The seconds that calls took, failed ones too, by the kubelet's `operation_type`."""
+        return MappingProxyType(self._connection.latencies)
+
+    @property
+    def errors(self) -> Mapping[str, int]:
+        """How many calls failed, under the same keys as `latencies`."""
+        return MappingProxyType(self._connection.errors)
+
+    def close(self) -> None:
+        """Disconnect for good. Calls that are waiting end with the code `closed`."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"CRIClient({self.endpoint!r})"
+
+    def version(self) -> RuntimeVersion:
+        reply = self._call("version")
+        return RuntimeVersion(
+            name=reply.runtime_name,
+            version=reply.runtime_version,
+            api_version=reply.runtime_api_version,
+        )
+
+    def list_pods(self) -> list[ListedPod]:
+        """Return every pod by UID, with its containers and sandboxes by id, dead ones too."""
+        sandboxes = self._call("list_podsandbox").items
+        return pods.to_listing(sandboxes, self._call("list_containers").containers)
+
+    def inspect_pod(self, pod: ListedPod) -> InspectedPod:
+        """Return a pod's statuses as they are now. What has gone since the listing is left out."""
+        # A container's status does not name its sandbox; only a listing does.
+        found = self._call("list_containers", filter={"label_selector": {pods.POD_UID: pod.uid}})
+        homes = {container.id: "" for container in pod.containers}
+        homes |= {container.id: container.pod_sandbox_id for container in found.containers}
+        sandbox_ids = {*(sandbox.id for sandbox in pod.sandboxes), *homes.values()} - {""}
+        sandboxes = tuple(map(pods.to_sandbox, self._statuses("podsandbox_status", sandbox_ids)))
+        statuses = self._statuses("container_status", homes)
+        return InspectedPod(
+            uid=pod.uid,
+            namespace=pod.namespace,
+            name=pod.name,
+            ips=sandboxes[0].ips if sandboxes and sandboxes[0].ready else (),
+            sandboxes=sandboxes,
+            containers=tuple(self._container(each, homes.get(each.id, "")) for each in statuses),
+        )
+
+    def sandbox_status(self, sandbox_id: str) -> InspectedSandbox:
+        return pods.to_sandbox(self._one("podsandbox_status", sandbox_id))
+
+    def container_status(self, container_id: str) -> InspectedContainer:
+        """Return one container. Only `inspect_pod` fills in `sandbox_id`."""
+        return self._container(self._one("container_status", container_id))
+
+    def container_stats(self, container_id: str) -> ContainerUsage:
+        return usage.to_usage(self._one("container_stats", container_id, "stats"))
+
+    def list_container_stats(self) -> list[ContainerUsage]:
+        found = map(usage.to_usage, self._call("list_container_stats").stats)
+        return sorted(found, key=lambda each: each.id)
+
+    def list_images(self) -> list[Image]:
+        found = map(usage.to_image, self._call("list_images").images)
+        return sorted(found, key=lambda each: each.id)
+
+    def image(self, reference: str) -> Image | None:
+        """Return the image with this name or id, or `None` if the node does not have it."""
+        try:
+            reply = self._call("image_status", image={"image": reference})
+        except NotFoundError:  # CRI asks for an empty reply, but not every runtime gives one.
+            return None
+        return usage.to_image(reply.image) if reply.HasField("image") else None
+
+    def image_fs_info(self) -> ImageFsInfo:
+        reply, host = self._call("image_fs_info"), self._host
+        return ImageFsInfo(
+            images=tuple(usage.to_filesystem(fs, host) for fs in reply.image_filesystems),
+            containers=tuple(usage.to_filesystem(fs, host) for fs in reply.container_filesystems),
+        )
+
+    def complete_summary(self, summary: object) -> Summary:
+        """Return a summary with the image file systems and running containers' `rootfs`.
+
+        Pods without a name gain it, and their missing containers come with CPU and memory.
+        """
+        known = Summary.from_object(summary)
+        return complete(known, self.list_pods(), self.list_container_stats(), self.image_fs_info())
+
+    def exec(
+        self, container_id: str, command: Sequence[str], *, timeout: DurationLike | None = None
+    ) -> ExecResult:
+        """Run a command in a container, without a shell. Failing is a result, not an error.
+
+        The runtime ends it after `timeout`, by default the client's, rounded up to a second.
+        """
+        if isinstance(command, str) or not command:
+            raise expected("a program and its arguments, such as ['ls', '/']", command)
+        limit = self._connection.timeout if timeout is None else _positive(timeout)
+        seconds = math.ceil(limit.seconds)
+        reply = self._call(
+            "exec_sync", id=_id(container_id), cmd=command, timeout=seconds, extra_seconds=seconds
+        )
+        return ExecResult(exit_code=reply.exit_code, stdout=reply.stdout, stderr=reply.stderr)
+
+    def stop_container(self, container_id: str, *, grace: DurationLike = "30s") -> None:
+        """Ask a container to stop, and kill it after `grace`, rounded up to a second."""
+        if Duration(grace) < 0:
+            raise expected("a grace period of 0 or more", grace)
+        seconds = math.ceil(Duration(grace).seconds)
+        self._call("stop_container", id=_id(container_id), timeout=seconds, extra_seconds=seconds)
+
+    def remove_container(self, container_id: str) -> None:
+        """Remove a container, killing it if it runs."""
+        self._call("remove_container", id=_id(container_id))
+
+    def stop_sandbox(self, sandbox_id: str) -> None:
+        """Kill a sandbox's containers at once, and release its network."""
+        self._call("stop_podsandbox", id=_id(sandbox_id))
+
+    def remove_sandbox(self, sandbox_id: str) -> None:
+        """Remove a sandbox and its containers, killing those that run."""
+        self._call("remove_podsandbox", id=_id(sandbox_id))
+
+    def events(self) -> Generator[RuntimeEvent, None, None]:
+        """Yield events as they happen, with no deadline, until the stream ends or breaks."""
+        with self._connection.stream("get_container_events") as replies:
+            for reply in replies:
+                yield pods.to_event(self._connection.decode("get_container_events", reply))
+
+    def wakeups(self) -> list[Wakeup]:
+        """Listen for events in a thread, so that a loop can step early. Close each one."""
+        schema.load("grpc")  # A missing extra has to be raised here, and not in the thread.
+        return [EventWakeup(self._connection)]
+
+    def _one(self, operation: str, id: str, field: str = "status") -> Message:
+        reply = self._call(operation, id=_id(id))
+        if not reply.HasField(field):
+            raise self._connection.failure(operation, "bad-reply", f"the reply has no {field}", id)
+        return getattr(reply, field)
+
+    def _statuses(self, operation: str, ids: Iterable[str]) -> list[Message]:
+        statuses = []
+        for id in sorted(ids):
+            with contextlib.suppress(NotFoundError):
+                statuses.append(self._one(operation, id))
+        return pods.newest_first(statuses)
+
+    def _container(self, status: Message, sandbox_id: str = "") -> InspectedContainer:
+        if self._runtime_name is None:
+            self._runtime_name = self.version().name
+        exited = pods.state_of(status) is State.EXITED
+        last_words = read_termination_message(status, self._host) if exited else ""
+        return pods.to_container(
+            status, runtime=self._runtime_name, sandbox_id=sandbox_id, last_words=last_words
+        )
+
+
+def _positive(timeout: DurationLike) -> Duration:
+    if Duration(timeout) <= 0:
+        raise expected("a timeout above 0", timeout)
+    return Duration(timeout)
+
+
+def _id(text: str) -> str:
+    """Accept the API's `containerd://ID` too."""
+    bare = text.rpartition("://")[2] if isinstance(text, str) else ""
+    if not bare:
+        raise expected("the id of a container or sandbox", text)
+    return bare

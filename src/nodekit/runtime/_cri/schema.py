@@ -1,0 +1,160 @@
+"""As much of `runtime.v1` as the client uses.
+
+Generated stubs would pin protobuf's version, and collide with any other CRI package in the
+process. These messages live in a pool of their own. Fields that are not listed are skipped.
+"""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+from nodekit._support.lazy import import_extra
+
+Message: TypeAlias = Any
+
+_PACKAGE = "runtime.v1"
+
+
+class Method(NamedTuple):
+    service: str
+    name: str
+    request: str
+    response: str
+
+    @property
+    def path(self) -> str:
+        return f"/{_PACKAGE}.{self.service}Service/{self.name}"
+
+
+def _runtime(name: str, request: str = "Empty", response: str = "") -> Method:
+    return Method("Runtime", name, request, response or f"{name}Response")
+
+
+def _image(name: str, request: str = "Empty") -> Method:
+    return Method("Image", name, request, f"{name}Response")
+
+
+# The keys are the kubelet's values of the label `operation_type`.
+METHODS = {
+    "version": _runtime("Version"),
+    "list_podsandbox": _runtime("ListPodSandbox"),
+    "podsandbox_status": _runtime("PodSandboxStatus", "IdRequest"),
+    "stop_podsandbox": _runtime("StopPodSandbox", "IdRequest", "Empty"),
+    "remove_podsandbox": _runtime("RemovePodSandbox", "IdRequest", "Empty"),
+    "list_containers": _runtime("ListContainers", "ListContainersRequest"),
+    "container_status": _runtime("ContainerStatus", "IdRequest"),
+    "stop_container": _runtime("StopContainer", "StopContainerRequest", "Empty"),
+    "remove_container": _runtime("RemoveContainer", "IdRequest", "Empty"),
+    "exec_sync": _runtime("ExecSync", "ExecSyncRequest"),
+    "container_stats": _runtime("ContainerStats", "IdRequest"),
+    "list_container_stats": _runtime("ListContainerStats"),
+    "get_container_events": _runtime("GetContainerEvents", response="ContainerEventResponse"),
+    "list_images": _image("ListImages"),
+    "image_status": _image("ImageStatus", "ImageStatusRequest"),
+    "image_fs_info": _image("ImageFsInfo"),
+}
+
+# A field is `number name type`, and `[]` repeats it. Names never reach the wire, so messages of
+# one shape share an entry. Enumerations are numbers, so that a new member is no error.
+_MESSAGES = {
+    "Empty": "",
+    "IdRequest": "1 id string",
+    "UInt64Value": "1 value uint64",
+    "VersionResponse": """
+        2 runtime_name string, 3 runtime_version string, 4 runtime_api_version string""",
+    # Sandboxes
+    "PodSandboxMetadata": "1 name string, 2 uid string, 3 namespace string, 4 attempt uint32",
+    "PodSandbox": "1 id string, 2 metadata PodSandboxMetadata, 3 state int32",
+    "ListPodSandboxResponse": "1 items []PodSandbox",
+    "PodIP": "1 ip string",
+    "PodSandboxNetworkStatus": "1 ip string, 2 additional_ips []PodIP",
+    "PodSandboxStatus": """
+        1 id string, 2 metadata PodSandboxMetadata, 3 state int32, 4 created_at int64,
+        5 network PodSandboxNetworkStatus""",
+    "PodSandboxStatusResponse": "1 status PodSandboxStatus",
+    # Containers
+    "ContainerMetadata": "1 name string, 2 attempt uint32",
+    "Container": """
+        1 id string, 2 pod_sandbox_id string, 3 metadata ContainerMetadata, 6 state int32,
+        7 created_at int64, 8 labels map""",
+    "ContainerFilter": "4 label_selector map",
+    "ListContainersRequest": "1 filter ContainerFilter",
+    "ListContainersResponse": "1 containers []Container",
+    "Mount": "1 container_path string, 2 host_path string",
+    "ContainerStatus": """
+        1 id string, 2 metadata ContainerMetadata, 3 state int32, 4 created_at int64,
+        5 started_at int64, 6 finished_at int64, 7 exit_code int32, 8 image ImageSpec,
+        9 image_ref string, 10 reason string, 11 message string, 12 labels map,
+        13 annotations map, 14 mounts []Mount, 15 log_path string""",
+    "ContainerStatusResponse": "1 status ContainerStatus",
+    "StopContainerRequest": "1 id string, 2 timeout int64",
+    "ExecSyncRequest": "1 id string, 2 cmd []string, 3 timeout int64",
+    "ExecSyncResponse": "1 stdout bytes, 2 stderr bytes, 3 exit_code int32",
+    "ContainerEventResponse": """
+        1 container_id string, 2 container_event_type int32, 3 created_at int64,
+        4 pod_sandbox_status PodSandboxStatus""",
+    # Usage
+    "ContainerAttributes": "1 id string, 2 metadata ContainerMetadata, 3 labels map",
+    "CpuUsage": """
+        1 timestamp int64, 2 usage_core_nano_seconds UInt64Value, 3 usage_nano_cores UInt64Value""",
+    "MemoryUsage": """
+        1 timestamp int64, 2 working_set_bytes UInt64Value, 3 available_bytes UInt64Value,
+        4 usage_bytes UInt64Value, 5 rss_bytes UInt64Value, 6 page_faults UInt64Value,
+        7 major_page_faults UInt64Value""",
+    "FilesystemIdentifier": "1 mountpoint string",
+    "FilesystemUsage": """
+        1 timestamp int64, 2 fs_id FilesystemIdentifier, 3 used_bytes UInt64Value,
+        4 inodes_used UInt64Value""",
+    "ContainerStats": """
+        1 attributes ContainerAttributes, 2 cpu CpuUsage, 3 memory MemoryUsage,
+        4 writable_layer FilesystemUsage""",
+    "ContainerStatsResponse": "1 stats ContainerStats",
+    "ListContainerStatsResponse": "1 stats []ContainerStats",
+    # Images
+    "ImageSpec": "1 image string",
+    "Image": """
+        1 id string, 2 repo_tags []string, 3 repo_digests []string, 4 size uint64, 8 pinned bool""",
+    "ListImagesResponse": "1 images []Image",
+    "ImageStatusRequest": "1 image ImageSpec",
+    "ImageStatusResponse": "1 image Image",
+    "ImageFsInfoResponse": """
+        1 image_filesystems []FilesystemUsage, 2 container_filesystems []FilesystemUsage""",
+}
+
+
+def load(module: str) -> ModuleType:
+    return import_extra(module, extra="cri", purpose="talking to a container runtime")
+
+
+@functools.cache
+def messages() -> dict[str, type[Message]]:
+    """Return the class of each message, by its name."""
+    file = load("google.protobuf.descriptor_pb2").FileDescriptorProto(
+        name="nodekit/cri.proto", package=_PACKAGE, syntax="proto3"
+    )
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for field in filter(None, fields.split(",")):
+            _add_field(message, *field.split())
+    pool = load("google.protobuf.descriptor_pool").DescriptorPool()
+    described = pool.AddSerializedFile(file.SerializeToString()).message_types_by_name
+    class_of = load("google.protobuf.message_factory").GetMessageClass
+    return {name: class_of(described[name]) for name in _MESSAGES}
+
+
+def _add_field(message: Message, number: str, name: str, kind: str) -> None:
+    if kind == "map":  # Protobuf spells a map as a list of nested pairs, under this very name.
+        entry = message.nested_type.add(name=f"{name.title().replace('_', '')}Entry")
+        entry.options.map_entry = True
+        _add_field(entry, "1", "key", "string")
+        _add_field(entry, "2", "value", "string")
+        kind = f"[]{message.name}.{entry.name}"
+    field = message.field.add(name=name, number=int(number))
+    field.label = field.LABEL_REPEATED if kind.startswith("[]") else field.LABEL_OPTIONAL
+    kind = kind.removeprefix("[]")
+    if kind.islower():
+        field.type = getattr(field, f"TYPE_{kind.upper()}")
+    else:
+        field.type, field.type_name = field.TYPE_MESSAGE, f".{_PACKAGE}.{kind}"
