@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.harness import Context, calibrate
 from tests.conformance.replay import BUNDLED
 
-SUITES = ("ranking", "qos", "discovery", "allocation", "stats", "monitor", "imports")
+SUITES = ("ranking", "qos", "discovery", "allocation", "stats", "monitor", "relist", "imports")
 
 
 def main():

@@ -13,7 +13,7 @@ NAMES = {
     "cpumanager": ("CPUManager", "*"),
     "qos": ("pod_cgroup", "*"),
     "eviction": ("rank", "*"),
-    "pleg": (),
+    "pleg": ("RelistHealth", "*"),
     "featuregates": (),
 }
 RUNS = 15

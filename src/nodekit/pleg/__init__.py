@@ -1,6 +1,40 @@
-"""The health of a loop that lists pods, judged as the kubelet judges its PLEG."""
+"""Pod lifecycle events from a runtime's listings, and the health of the loop that lists."""
 
-from nodekit.pleg._health import RelistHealth
-from nodekit.pleg._verdict import HealthVerdict
+from typing import TYPE_CHECKING
 
-__all__ = ["HealthVerdict", "RelistHealth"]
+from nodekit._support.lazy import lazy_exports
+
+__all__ = [
+    "Call",
+    "Event",
+    "EventType",
+    "HealthVerdict",
+    "Inspection",
+    "PodRuntime",
+    "PrometheusCollector",
+    "Relist",
+    "RelistHealth",
+    "Relister",
+    "StatusCache",
+    "WhenFull",
+]
+
+if TYPE_CHECKING:
+    from nodekit.pleg._cache import Inspection, StatusCache
+    from nodekit.pleg._events import Event, EventType
+    from nodekit.pleg._health import RelistHealth
+    from nodekit.pleg._prometheus import PrometheusCollector
+    from nodekit.pleg._relister import PodRuntime, Relister, WhenFull
+    from nodekit.pleg._report import Relist
+    from nodekit.pleg._verdict import Call, HealthVerdict
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        "._verdict",
+        "._health",
+        "._events",
+        "._cache",
+        "._report",
+        "._relister",
+        "._prometheus",
+    )

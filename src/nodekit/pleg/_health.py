@@ -56,9 +56,9 @@ class RelistHealth:
             now = self._clock.monotonic()
             return HealthVerdict(
                 threshold=self._threshold,
-                elapsed=None if self._relist_time is None else _between(self._relist_time, now),
+                elapsed=None if self._relist_time is None else time_between(self._relist_time, now),
                 latency=self._latency,
-                running_for=_between(min(self._running), now) if self._running else None,
+                running_for=time_between(min(self._running), now) if self._running else None,
                 failures=self._failures,
                 last_error=self._last_error,
             )
@@ -72,7 +72,7 @@ class RelistHealth:
     def _end(self, started: float, error: str | None) -> None:
         with self._lock:
             self._running.remove(started)
-            self._latency = _between(started, self._clock.monotonic())
+            self._latency = time_between(started, self._clock.monotonic())
             self._last_error = error
             self._failures = 0 if error is None else self._failures + 1
             # Listings may overlap, and a slow one that ends last holds the older news.
@@ -92,15 +92,15 @@ class _Listing:
         self._starts.append(self._health._begin())
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._health._end(self._starts.pop(), None if error is None else _describe(error))
+        self._health._end(self._starts.pop(), None if error is None else describe_error(error))
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Keep only text: the exception would keep the failed call's frames alive."""
     name = type(error).__name__
     return f"{name}: {error}" if str(error) else name
 
 
-def _between(start: float, end: float) -> Duration:
+def time_between(start: float, end: float) -> Duration:
     """Round to microseconds, so that float error cannot carry a time past the threshold."""
     return Duration(round(end - start, 6))

@@ -2,12 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from nodekit._duration import Duration
 from nodekit._reason import Reason
+
+if TYPE_CHECKING:
+    from nodekit.runtime._values import ListedPod
+
+_SLOW_CALL_SECONDS = 1
+
+
+@attrs.frozen
+class Call:
+    """A call to the runtime that has not returned."""
+
+    name: str
+    running_for: Duration
+    pod: ListedPod | None = None
+
+    def __str__(self) -> str:
+        subject = f" for {self.pod.full_name}" if self.pod else ""
+        return f"{self.name}{subject} has taken {self.running_for}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "uid": self.pod.uid if self.pod else None,
+            "pod": self.pod.full_name if self.pod else None,
+            "running_for_seconds": self.running_for.seconds,
+        }
 
 
 @attrs.frozen(kw_only=True)
@@ -21,6 +47,9 @@ class HealthVerdict:
         running_for: The age of the oldest listing still under way; None if there is none.
         failures: How many listings have failed since one last succeeded.
         last_error: The latest of those failures, as text.
+        calls: A `Relister`'s calls under way, the oldest first.
+        failing: Each pod whose last inspection failed, with the error.
+        degraded: Whether every inspection failed in the last relist that had any.
     """
 
     threshold: Duration
@@ -29,6 +58,9 @@ class HealthVerdict:
     running_for: Duration | None = None
     failures: int = 0
     last_error: str | None = None
+    calls: tuple[Call, ...] = ()
+    failing: tuple[str, ...] = ()
+    degraded: bool = False
 
     @property
     def healthy(self) -> bool:
@@ -51,11 +83,20 @@ class HealthVerdict:
         """The kubelet's error text, exactly; None if healthy."""
         return None if self.healthy else str(self.reason)
 
+    @property
+    def slow_calls(self) -> tuple[Call, ...]:
+        """The `calls` that have taken a second or more."""
+        return tuple(call for call in self.calls if call.running_for.seconds >= _SLOW_CALL_SECONDS)
+
     def __bool__(self) -> bool:
         return self.healthy
 
     def __str__(self) -> str:
-        return f"PLEG is {'healthy' if self.healthy else 'not healthy'}: {self.reason}"
+        state = ("degraded" if self.degraded else "healthy") if self.healthy else "not healthy"
+        parts = [f"PLEG is {state}: {self.reason}", *_first_of(self.slow_calls)]
+        if self.last_error:
+            parts.append(f"listing failed with {self.last_error}")
+        return "; ".join([*parts, *(f"cannot inspect {each}" for each in _first_of(self.failing))])
 
     def to_dict(self) -> dict[str, Any]:
         """Return the verdict and its figures, ready for JSON."""
@@ -69,7 +110,15 @@ class HealthVerdict:
             "running_for_seconds": _seconds(self.running_for),
             "failures": self.failures,
             "last_error": self.last_error,
+            "calls": [call.to_dict() for call in self.calls],
+            "failing": list(self.failing),
+            "degraded": self.degraded,
         }
+
+
+def _first_of(items: tuple[object, ...]) -> list[str]:
+    more = f" (and {len(items) - 1} more)" if len(items) > 1 else ""
+    return [f"{item}{more}" for item in items[:1]]
 
 
 def _seconds(duration: Duration | None) -> float | None:

@@ -11,12 +11,14 @@ __all__ = [
     "ListedContainer",
     "ListedPod",
     "NotFoundError",
+    "ProcessRuntime",
     "RuntimeCallError",
     "State",
 ]
 
 if TYPE_CHECKING:
     from nodekit.runtime._errors import NotFoundError, RuntimeCallError
+    from nodekit.runtime._processes import ProcessRuntime
     from nodekit.runtime._values import (
         InspectedContainer,
         InspectedPod,
@@ -30,4 +32,5 @@ else:
         __name__,
         "._errors",
         "._values",
+        "._processes",
     )

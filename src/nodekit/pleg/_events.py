@@ -1,0 +1,85 @@
+"""The events that lie between two listings of a pod."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from nodekit._support.choice import Choice
+from nodekit.runtime._values import ListedContainer, ListedPod, State
+
+
+class EventType(Choice):
+    STARTED = "ContainerStarted"
+    DIED = "ContainerDied"
+    REMOVED = "ContainerRemoved"
+
+
+@attrs.frozen(kw_only=True)
+class Event:
+    """A change in one container or sandbox. Both are given as they were last listed."""
+
+    type: EventType
+    pod: ListedPod
+    container: ListedContainer
+    is_sandbox: bool = False
+
+    def __str__(self) -> str:
+        what = "sandbox" if self.is_sandbox else self.container.name or "container"
+        return f"{self.type} {self.pod.full_name} {what} ({self.container.id[:13]})"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "type": self.type.value,
+            "uid": self.pod.uid,
+            "namespace": self.pod.namespace,
+            "name": self.pod.name,
+            "container": self.container.name,
+            "id": self.container.id,
+            "is_sandbox": self.is_sandbox,
+        }
+
+
+_ON_REACHING = {State.RUNNING: (EventType.STARTED,), State.EXITED: (EventType.DIED,)}
+
+
+def differ(old: ListedPod, new: ListedPod) -> bool:
+    """Whether any state does. Order and names do not count."""
+    return old != new and _states(old) != _states(new)
+
+
+def events_between(old: ListedPod, new: ListedPod) -> list[Event]:
+    before, after = _states(old), _states(new)
+    sandboxes = {each.id for each in (*old.sandboxes, *new.sandboxes)}
+    # A key keeps its first place and takes its last value.
+    everything = {each.id: each for pod in (old, new) for each in _members(pod)}
+    return [
+        Event(type=kind, pod=new, container=container, is_sandbox=key in sandboxes)
+        for key, container in everything.items()
+        for kind in _transition(before.get(key), after.get(key))
+    ]
+
+
+def emptied(pod: ListedPod) -> ListedPod:
+    """The pod as it is before its first listing, and after its last."""
+    return pod._replace(containers=(), sandboxes=())
+
+
+def _transition(before: State | None, after: State | None) -> tuple[EventType, ...]:
+    if before == after:
+        return ()
+    if after is not None:
+        return _ON_REACHING.get(after, ())
+    return (EventType.REMOVED,) if before == State.EXITED else (EventType.DIED, EventType.REMOVED)
+
+
+def _members(pod: ListedPod) -> tuple[ListedContainer, ...]:
+    return (*pod.containers, *pod.sandboxes)
+
+
+def _states(pod: ListedPod) -> dict[str, State]:
+    return {
+        each.id: State.UNKNOWN if each.state == State.CREATED else each.state
+        for each in _members(pod)
+    }

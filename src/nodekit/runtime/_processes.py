@@ -1,0 +1,172 @@
+"""Ordinary processes as pods, for a machine with no container runtime."""
+
+from __future__ import annotations
+
+import os
+import threading
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from nodekit._errors import expected, quote
+from nodekit.runtime._errors import NotFoundError, RuntimeCallError
+from nodekit.runtime._exits import ExitWakeup
+from nodekit.runtime._values import (
+    InspectedContainer,
+    InspectedPod,
+    ListedContainer,
+    ListedPod,
+    State,
+)
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+    import psutil
+
+
+@attrs.define
+class _Member:
+    process: psutil.Process
+    child: Popen[Any] | None
+    seen: InspectedContainer
+
+    def refresh(self) -> InspectedContainer:
+        if self.seen.state is State.RUNNING and not self._is_alive():
+            code = self.child.poll() if self.child else None
+            self.seen = attrs.evolve(
+                self.seen,
+                state=State.EXITED,
+                finished_at=datetime.now(timezone.utc),
+                exit_code=128 - code if code and code < 0 else code,  # As runtimes report signals.
+                reason="" if code is None else "Error" if code else "Completed",
+            )
+        return self.seen
+
+    def _is_alive(self) -> bool:
+        import psutil
+
+        try:
+            # `is_running` compares start times, so a reused pid does not pass.
+            if not self.process.is_running():
+                return False
+            return self.process.status() != psutil.STATUS_ZOMBIE or self.process.num_threads() > 1
+        except psutil.NoSuchProcess:
+            return False
+
+
+class ProcessRuntime:
+    """Treats each named group of this machine's processes as a pod, and each as a container.
+
+    It starts and signals nothing. A process that has exited stays listed until it is removed.
+    """
+
+    def __init__(self) -> None:
+        self._pods: dict[str, dict[str, _Member]] = {}
+        self._exits: ExitWakeup | None = None
+        self._lock = threading.Lock()
+
+    def add(self, pod: str, process: int | Popen[Any], *, name: str | None = None) -> str:
+        """Put a process in a pod, and return its container id.
+
+        Only a `Popen` has an exit code. `name` is by default the program's.
+
+        Raises:
+            NotFoundError: If there is no such process.
+        """
+        if not isinstance(pod, str) or not pod:
+            raise expected("a name", pod).within("pod")
+        member = _member(process, name)
+        with self._lock:
+            members = self._pods.setdefault(pod, {})
+            if member.seen.id not in members:
+                runs = [each for each in self._refresh(pod) if each.name == member.seen.name]
+                if runs and runs[-1].state is State.EXITED:
+                    member.seen = attrs.evolve(
+                        member.seen, restart_count=runs[-1].restart_count + 1
+                    )
+                members[member.seen.id] = member
+                if self._exits:
+                    self._exits.watch(member.seen.id, member.process.pid)
+        return member.seen.id
+
+    def remove(self, pod: str, container_id: str | None = None) -> None:
+        """Stop listing one process, or a whole pod.
+
+        Raises:
+            NotFoundError: If it is not listed.
+        """
+        with self._lock:
+            members = self._pods.get(pod, {})
+            if not members or (container_id is not None and container_id not in members):
+                raise NotFoundError(f"{quote(container_id or pod)} is not listed", code="not-found")
+            for key in [container_id] if container_id else list(members):
+                del members[key]
+                if self._exits:
+                    self._exits.forget(key)
+            if not members:
+                del self._pods[pod]
+
+    def list_pods(self) -> list[ListedPod]:
+        with self._lock:
+            return [
+                ListedPod(
+                    pod,
+                    tuple(ListedContainer(c.id, c.state, c.name) for c in self._refresh(pod)),
+                    name=pod,
+                )
+                for pod in self._pods
+            ]
+
+    def inspect_pod(self, pod: ListedPod) -> InspectedPod:
+        with self._lock:
+            containers = tuple(reversed(self._refresh(pod.uid)))
+        return InspectedPod(uid=pod.uid, name=pod.name, containers=containers)
+
+    def wakeups(self) -> list[ExitWakeup]:
+        """Return what wakes a loop when a process exits. It serves the loop that asked last."""
+        if not hasattr(os, "pidfd_open"):
+            return []
+        with self._lock:
+            self._exits = ExitWakeup()
+            for members in self._pods.values():
+                for key, member in members.items():
+                    if member.seen.state is State.RUNNING:
+                        self._exits.watch(key, member.process.pid)
+            return [self._exits]
+
+    def _refresh(self, pod: str) -> list[InspectedContainer]:
+        containers = [member.refresh() for member in self._pods.get(pod, {}).values()]
+        for container in containers:
+            if self._exits and container.state is State.EXITED:
+                self._exits.forget(container.id)
+        return containers
+
+
+def _member(process: int | Popen[Any], name: str | None) -> _Member:
+    import psutil
+
+    child, pid = (None, process) if isinstance(process, int) else (process, None)
+    pid = getattr(child, "pid", pid)
+    if not isinstance(pid, int) or not 0 < pid < 2**31:
+        raise expected("a pid or a Popen", process).within("process")
+    try:
+        if child and child.returncode is not None:  # Reaped, so the pid may be another's.
+            raise psutil.NoSuchProcess(pid)
+        handle = psutil.Process(pid)
+        began, name = handle.create_time(), name or handle.name()
+    except psutil.NoSuchProcess:
+        raise NotFoundError(f"there is no process {pid}", code="not-found") from None
+    except psutil.AccessDenied:
+        raise RuntimeCallError(f"process {pid} may not be read", code="denied") from None
+    started = datetime.fromtimestamp(began, timezone.utc)
+    seen = InspectedContainer(
+        id=f"{pid}-{round(began * 100):x}",
+        name=name,
+        state=State.RUNNING,
+        runtime="process",
+        created_at=started,
+        started_at=started,
+    )
+    return _Member(handle, child, seen)

@@ -1,0 +1,49 @@
+from nodekit.pleg import Relist, Relister
+from tests.conformance.replay import reader
+from tests.fake_runtime import PATIENCE, FakeRuntime, from_corpus
+
+
+@reader
+def sequences(case, corpus):
+    runtime, fetched_in, answers = FakeRuntime(), {}, []
+    relister = Relister(
+        runtime,
+        capacity=case["channelCapacity"],
+        threshold=f"{case['relistThresholdMs']}ms",
+        clock=runtime.clock,
+    )
+    for index, step in enumerate(case["steps"]):
+        runtime.clock.sleep(step["advanceMs"] / 1000)
+        relister.take(step["consume"])
+        _arrange(runtime, step)
+        relist = relister.step(wait=PATIENCE) if step["relist"] else Relist()
+        fetched_in |= dict.fromkeys(relist.inspected, index)
+        events, health = {}, relister.health()
+        for event in relist.events:
+            events.setdefault(event.pod.uid, []).append([event.type, event.container.id])
+        answers.append(
+            {
+                "events": events,
+                "queued": len(relist.events) - len(relist.dropped),
+                "dropped": len(relist.dropped),
+                "inspected": sorted(runtime.asked),
+                "cache": {
+                    uid: {"step": fetched_in[uid], "ips": list(entry.pod.ips)}
+                    if entry.pod
+                    else {"error": True}
+                    for uid, entry in relister.cache.items()
+                },
+                "healthy": health.healthy,
+                "message": health.message,
+            }
+        )
+    return {"steps": answers}
+
+
+def _arrange(runtime, step):
+    pods = step.get("pods", [])
+    runtime.pods, runtime.asked = list(map(from_corpus, pods)), []
+    runtime.ips = {pod["uid"]: pod["ips"] for pod in pods}
+    runtime.fails = {*step.get("statusFails", ()), *["list"] * step.get("listFails", False)}
+    runtime.list_seconds = step.get("listMs", 0) / 1000
+    runtime.inspect_seconds = step.get("statusMs", 0) / 1000
