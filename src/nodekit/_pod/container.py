@@ -14,6 +14,8 @@ from nodekit._pod.resources import (
     read_requests_and_limits,
     read_resource_list,
 )
+from nodekit._pod.restarting import RestartPolicy, RestartRule, read_restart_rule
+from nodekit._pod.volume import Mount, read_mount
 from nodekit._support import scalars
 from nodekit._support.choice import Choice
 from nodekit._support.fields import Fields
@@ -25,12 +27,6 @@ class ContainerKind(Choice):
     APP = "app"
     INIT = "init"
     SIDECAR = "sidecar"
-
-
-class _RestartPolicy(Choice):
-    ALWAYS = "Always"
-    ON_FAILURE = "OnFailure"
-    NEVER = "Never"
 
 
 @attrs.frozen
@@ -47,6 +43,15 @@ class Container:
     """The requests that the kubelet has granted, from the status. A resize can lag the spec."""
     id: str | None = attrs.field(default=None, kw_only=True)
     """The runtime's id for it while it runs, from the status, without the runtime's prefix."""
+    image: str = attrs.field(default="", kw_only=True)
+    mounts: tuple[Mount, ...] = attrs.field(default=(), kw_only=True)
+    restart_policy: RestartPolicy | None = attrs.field(
+        default=None, converter=attrs.converters.optional(RestartPolicy), kw_only=True
+    )
+    """Its own `restartPolicy`, unless that only marks it as a sidecar."""
+    restart_rules: tuple[RestartRule, ...] = attrs.field(default=(), kw_only=True)
+    has_startup_probe: bool = attrs.field(default=False, kw_only=True)
+    has_readiness_probe: bool = attrs.field(default=False, kw_only=True)
 
 
 def read_container(fields: Fields, statuses: Mapping[str, Fields], *, init: bool) -> Container:
@@ -56,22 +61,32 @@ def read_container(fields: Fields, statuses: Mapping[str, Fields], *, init: bool
         if fields.raw(misplaced) is not None:
             error = ParseError("belongs under `resources`; indent it", code="unknown-field")
             fields.report(misplaced, error)
-    kind = ContainerKind.APP
-    if init:
-        restarts = fields.get("restartPolicy", _RestartPolicy) is _RestartPolicy.ALWAYS
-        kind = ContainerKind.SIDECAR if restarts else ContainerKind.INIT
+    kind = ContainerKind.INIT if init else ContainerKind.APP
+    policy = fields.get("restartPolicy", RestartPolicy)
+    # Rules count only beside a policy of the container's own.
+    rules = tuple(map(read_restart_rule, fields.children("restartPolicyRules"))) if policy else ()
+    if init and policy is RestartPolicy.ALWAYS:
+        kind, policy = ContainerKind.SIDECAR, None
     name = fields.get("name", scalars.text, "")
-    if (status := statuses.get(name)) is None:
-        return Container(name, requests=requests, limits=limits, kind=kind)
-    state = status.child("state")
-    is_stopped = state.raw("terminated") is not None or state.raw("waiting") is not None
+    status = statuses.get(name)
     return Container(
         name,
         requests=requests,
         limits=limits,
         kind=kind,
-        allocated=read_resource_list(status, "allocatedResources"),
-        id=None
-        if is_stopped
-        else status.get("containerID", scalars.text, "").rpartition("://")[2] or None,
+        allocated=read_resource_list(status, "allocatedResources") if status else NOTHING,
+        id=_running_id(status) if status else None,
+        image=fields.get("image", scalars.scalar_text, ""),
+        mounts=tuple(map(read_mount, fields.children("volumeMounts"))),
+        restart_policy=policy,
+        restart_rules=rules,
+        has_startup_probe=fields.raw("startupProbe") is not None,
+        has_readiness_probe=fields.raw("readinessProbe") is not None,
     )
+
+
+def _running_id(status: Fields) -> str | None:
+    state = status.child("state")
+    if state.raw("terminated") is not None or state.raw("waiting") is not None:
+        return None
+    return status.get("containerID", scalars.text, "").rpartition("://")[2] or None

@@ -17,6 +17,7 @@ from nodekit._pod.resources import (
     Resources,
     as_resource_list,
 )
+from nodekit._pod.restarting import RestartPolicy
 from nodekit._pod.toleration import Toleration
 from nodekit._pod.volume import Volume
 from nodekit._reason import Reason
@@ -77,6 +78,15 @@ class Pod:
     priority_class_name: str | None = None
     termination_grace_seconds: int | None = None
     node_name: str | None = None
+    restart_policy: RestartPolicy = attrs.field(
+        default=RestartPolicy.ALWAYS, converter=RestartPolicy
+    )
+    readiness_gates: tuple[str, ...] = ()
+    """The types of the conditions that have to hold for it to be ready."""
+    host_network: bool = False
+    generation: int = 0
+    is_deleted: bool = False
+    """Whether it has a `deletionTimestamp`."""
 
     phase: str | None = None
     status_message: str | None = None

@@ -14,6 +14,7 @@ from nodekit._pod.resources import (
     read_requests_and_limits,
     read_resource_list,
 )
+from nodekit._pod.restarting import RestartPolicy
 from nodekit._pod.toleration import read_toleration
 from nodekit._pod.volume import read_volume
 from nodekit._support import scalars
@@ -25,13 +26,18 @@ def active_pods(pods: object) -> list[Pod]:
     return [pod for pod in read_pods(pods) if pod.phase not in FINISHED]
 
 
-def read_pods(pods: object) -> list[Pod]:
-    """Read an iterable of pods, or any client's PodList."""
+def pod_items(pods: object) -> Iterable[object]:
+    """Return the pods of an iterable or of any client's PodList, as they are."""
     items = pods.get("items") if isinstance(pods, Mapping) else getattr(pods, "items", pods)
     if not isinstance(items, Iterable) or isinstance(items, str | bytes):
         raise expected("a list of pods, or a PodList", pods, code="not-a-list")
+    return items
+
+
+def read_pods(pods: object) -> list[Pod]:
+    """Read an iterable of pods, or any client's PodList."""
     read, problems = [], []
-    for index, item in enumerate(items):
+    for index, item in enumerate(pod_items(pods)):
         try:
             read.append(item if isinstance(item, Pod) else read_pod(item))
         except ParseError as error:
@@ -80,6 +86,13 @@ def read_pod(source: object) -> Pod:
         priority_class_name=spec.get("priorityClassName", scalars.text),
         termination_grace_seconds=spec.get("terminationGracePeriodSeconds", scalars.integer),
         node_name=spec.get("nodeName", scalars.text),
+        restart_policy=spec.get("restartPolicy", RestartPolicy, RestartPolicy.ALWAYS),
+        readiness_gates=tuple(
+            gate.get("conditionType", scalars.text, "") for gate in spec.children("readinessGates")
+        ),
+        host_network=spec.get("hostNetwork", scalars.boolean, False),
+        generation=metadata.get("generation", scalars.integer, 0),
+        is_deleted=metadata.raw("deletionTimestamp") is not None,
         phase=status.get("phase", scalars.text),
         true_conditions=frozenset(
             each.get("type", scalars.text, "")

@@ -1,6 +1,8 @@
-"""The volumes that count toward a pod's use of the node."""
+"""The volumes that count toward a pod's use of the node, and where containers mount them."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import attrs
 
@@ -21,6 +23,25 @@ class Volume:
     medium: str = attrs.field(default="", kw_only=True)
     size_limit: Quantity | None = attrs.field(
         default=None, converter=attrs.converters.optional(scalars.amount), kw_only=True
+    )
+
+
+class Mount(NamedTuple):
+    """One entry of a container's `volumeMounts`."""
+
+    name: str
+    path: str
+    read_only: bool = False
+    recursive_read_only: str = ""
+
+
+def read_mount(mount: Fields) -> Mount:
+    read_only = mount.get("readOnly", scalars.boolean, False)
+    return Mount(
+        mount.get("name", scalars.scalar_text, ""),
+        mount.get("mountPath", scalars.text, ""),
+        read_only,
+        mount.get("recursiveReadOnly", scalars.text, "") if read_only else "",
     )
 
 

@@ -1,0 +1,124 @@
+"""A pod's whole status, from an inspection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import attrs
+
+from nodekit._errors import expected
+from nodekit._pod import Pod
+from nodekit._support.frozen import FrozenDict
+from nodekit.runtime import InspectedPod
+from nodekit.status._conditions import SCHEDULED, decide_conditions, ready_to_start_containers
+from nodekit.status._container_status import Waiting
+from nodekit.status._containers import Evidence
+from nodekit.status._history import KUBELET_CONDITIONS, keep_terminal_phase, keep_times
+from nodekit.status._phase import decide_phase
+from nodekit.status._pod_status import PodCondition, PodStatus
+from nodekit.status._wire import Time, api_time
+
+
+def build_status(
+    pod: object,
+    inspected: InspectedPod | None,
+    previous: object = None,
+    *,
+    now: Time,
+    started: Iterable[str] = (),
+    ready: Iterable[str] = (),
+    waiting: Mapping[str, Waiting] = FrozenDict(),
+    terminal: bool = False,
+    host_ips: Iterable[str] = (),
+    container_restart_rules: bool = False,
+) -> PodStatus:
+    """Return the status that the kubelet would give a pod.
+
+    Args:
+        inspected: What the runtime holds of the pod, or `None` if it holds nothing.
+        previous: The last status. By default, the one that the pod came with.
+        now: The time of day, for the start time and for conditions that change.
+        started: The containers whose startup probe has passed.
+        ready: The containers whose readiness probe passes.
+        waiting: Why containers could not be started, by name.
+        terminal: The pod has been stopped for good, so nothing restarts.
+        host_ips: The node's addresses, the primary one first.
+        container_restart_rules: The feature gate `ContainerRestartRules`.
+    """
+    spec, own = Pod.from_object(pod), PodStatus.from_object(pod)
+    old = own if previous is None else PodStatus.from_object(previous)
+    inspected = InspectedPod(uid=spec.uid) if inspected is None else inspected
+    if not isinstance(inspected, InspectedPod):
+        raise expected("an InspectedPod, or None", inspected).within("inspected")
+    evidence = Evidence(
+        pod=spec,
+        inspected=inspected,
+        previous=old,
+        started={spec.container(name).name for name in _texts(started)},
+        ready={spec.container(name).name for name in _texts(ready)},
+        waiting={spec.container(name).name: state for name, state in waiting.items()},
+        own_rules=container_restart_rules,
+    )
+    node_ips = _texts(host_ips) or old.host_ips
+    status = PodStatus(
+        init_container_statuses=map(evidence.status_of, spec.init_containers),
+        container_statuses=sorted(map(evidence.status_of, spec.containers), key=lambda s: s.name),
+        conditions=_others_conditions(own, old),
+        host_ips=node_ips,
+        pod_ips=_pod_ips(spec, inspected, old, node_ips),
+        qos_class=spec.qos_class,
+        observed_generation=spec.generation,
+    )
+    decision = decide_phase(
+        spec,
+        status,
+        terminal=terminal,
+        has_initialized=_has_initialized(spec, inspected),
+        container_restart_rules=container_restart_rules,
+    )
+    status = attrs.evolve(status, phase=decision.phase, why=decision.reason)
+    if status.phase is old.phase:
+        status = attrs.evolve(status, reason=old.reason, message=old.message)
+    status = keep_terminal_phase(keep_terminal_phase(status, own), old)
+    decided = [
+        attrs.evolve(condition, observed_generation=spec.generation)
+        for condition in (
+            ready_to_start_containers(spec, inspected),
+            *decide_conditions(spec, status).values(),
+            SCHEDULED,
+        )
+    ]
+    status = attrs.evolve(status, conditions=[*status.conditions, *decided])
+    return keep_times(status, old, api_time(now))
+
+
+def _texts(items: Iterable[str]) -> tuple[str, ...]:
+    return (items,) if isinstance(items, str) else tuple(items)
+
+
+def _others_conditions(own: PodStatus, old: PodStatus) -> Iterable[PodCondition]:
+    kept = {each.type: each for each in own.conditions if each.type not in KUBELET_CONDITIONS}
+    # An eviction sets this one on the node, where the pod's own copy may not show it yet.
+    if disruption := old.condition("DisruptionTarget"):
+        kept[disruption.type] = disruption
+    return kept.values()
+
+
+def _has_initialized(pod: Pod, inspected: InspectedPod) -> bool:
+    apps = {each.name for each in pod.containers}
+    current = {"", *(sandbox.id for sandbox in inspected.sandboxes[:1])}
+    return any(run.name in apps and run.sandbox_id in current for run in inspected.containers)
+
+
+def _pod_ips(
+    pod: Pod, inspected: InspectedPod, old: PodStatus, node_ips: Sequence[str]
+) -> Sequence[str]:
+    """Return at most one address of each family, with the node's primary family first."""
+    if not inspected.ips:
+        if pod.host_network:
+            return node_ips
+        # A stopped sandbox has given its address back, but the pod goes on showing it.
+        return () if any(sandbox.ready for sandbox in inspected.sandboxes) else old.pod_ips
+    first_of_family = {":" in ip: ip for ip in reversed(inspected.ips)}
+    primary = bool(node_ips) and ":" in node_ips[0]
+    return [first_of_family[v6] for v6 in (primary, not primary) if v6 in first_of_family]

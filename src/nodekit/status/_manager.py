@@ -1,0 +1,142 @@
+"""The latest status of each pod, with a version that counts its real changes."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from nodekit._pod import Pod, read_pods
+from nodekit._pod.reading import pod_items
+from nodekit._support.frozen import FrozenDict
+from nodekit.runtime import InspectedPod
+from nodekit.status._build import build_status
+from nodekit.status._container_status import Waiting
+from nodekit.status._history import keep_terminal_phase, keep_times
+from nodekit.status._local import LocalPod, with_status
+from nodekit.status._pod_status import PodStatus
+from nodekit.status._wire import Time, api_time
+
+
+@attrs.frozen(kw_only=True)
+class VersionedStatus:
+    """A pod's status. Its first has version 1, and each change adds 1."""
+
+    uid: str
+    version: int
+    status: PodStatus
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"uid": self.uid, "version": self.version, "status": self.status.to_dict()}
+
+
+class StatusManager:
+    """Holds pods' statuses. Any thread may call it; it does no I/O and reads no clock.
+
+    Args:
+        host_ips: The node's addresses, the primary one first.
+        container_restart_rules: The feature gate `ContainerRestartRules`.
+    """
+
+    def __init__(
+        self, *, host_ips: Iterable[str] = (), container_restart_rules: bool = False
+    ) -> None:
+        self._host_ips = (host_ips,) if isinstance(host_ips, str) else tuple(host_ips)
+        self._container_restart_rules = container_restart_rules
+        self._lock = threading.RLock()
+        self._latest: dict[str, VersionedStatus] = {}
+
+    def update(
+        self,
+        pod: object,
+        inspected: InspectedPod | None,
+        *,
+        now: Time,
+        started: Iterable[str] = (),
+        ready: Iterable[str] = (),
+        waiting: Mapping[str, Waiting] = FrozenDict(),
+        terminal: bool = False,
+    ) -> VersionedStatus | None:
+        """Build a pod's status as `build_status` does. Return it if it changed, else `None`."""
+        uid = Pod.from_object(pod).uid
+        with self._lock:
+            latest = self._latest.get(uid)
+            status = build_status(
+                pod,
+                inspected,
+                latest.status if latest else None,
+                now=now,
+                started=started,
+                ready=ready,
+                waiting=waiting,
+                terminal=terminal,
+                host_ips=self._host_ips,
+                container_restart_rules=self._container_restart_rules,
+            )
+            return self._record(uid, status)
+
+    def set(self, pod: object, status: object, *, now: Time) -> VersionedStatus | None:
+        """Take a status that was made elsewhere. Return it if it is a change, else `None`."""
+        uid, own = Pod.from_object(pod).uid, PodStatus.from_object(pod)
+        new = keep_terminal_phase(PodStatus.from_object(status), own)
+        with self._lock:
+            old = latest.status if (latest := self._latest.get(uid)) else own
+            return self._record(uid, keep_times(keep_terminal_phase(new, old), old, api_time(now)))
+
+    def get(self, pod: object) -> VersionedStatus | None:
+        """Return the latest status of a pod or a UID, if there is one."""
+        uid = _uid(pod)
+        with self._lock:
+            return self._latest.get(uid)
+
+    def remove(self, pod: object) -> None:
+        """Forget a pod or a UID. If it comes back, it starts afresh."""
+        uid = _uid(pod)
+        with self._lock:
+            self._latest.pop(uid, None)
+
+    def retain(self, pods: object) -> None:
+        """Forget all but these pods or UIDs."""
+        uids = {_uid(pod) for pod in pod_items(pods)}
+        with self._lock:
+            self._latest = {uid: each for uid, each in self._latest.items() if uid in uids}
+
+    def local_pods(self, pods: object) -> list[LocalPod]:
+        """Return these pods with their statuses, and leave the objects given as they are.
+
+        No API server need ever report on a static pod, so it gets its latest status here.
+        Any other pod keeps the status that it came with.
+        """
+        sources = list(pod_items(pods))
+        with self._lock:
+            latest = dict(self._latest)
+        return [
+            with_status(pod, latest[pod.uid].status)
+            if pod.is_static and pod.uid in latest
+            else LocalPod(pod, PodStatus.from_object(source))
+            for pod, source in zip(read_pods(sources), sources, strict=True)
+        ]
+
+    def _record(self, uid: str, status: PodStatus) -> VersionedStatus | None:
+        latest = self._latest.get(uid)
+        if latest and _in_order(latest.status) == _in_order(status):
+            return None
+        version = latest.version + 1 if latest else 1
+        self._latest[uid] = VersionedStatus(uid=uid, version=version, status=status)
+        return self._latest[uid]
+
+
+def _uid(pod: object) -> str:
+    return pod if isinstance(pod, str) else Pod.from_object(pod).uid
+
+
+def _in_order(status: PodStatus) -> PodStatus:
+    """The same entries in another order are no change."""
+    return attrs.evolve(
+        status,
+        conditions=sorted(status.conditions, key=lambda each: each.type),
+        container_statuses=sorted(status.container_statuses, key=lambda each: each.name),
+        init_container_statuses=sorted(status.init_container_statuses, key=lambda each: each.name),
+    )
