@@ -14,6 +14,7 @@ HERE = Path(__file__).parent
 RUNS = {
     "checkpoint": ("test_checkpoint.py", "--smp 1x3x2"),
     "admission": ("test_admission.py", "--smp 2 --mem 3G"),
+    "runtime": ("test_runtime.py", "--smp 2"),
     **{
         f"{test}-{version}-{driver}": (f"test_{test}.py", f"--cgroup {version} --driver {driver}")
         for test in ("cgroups", "doctor", "eviction")
@@ -46,7 +47,7 @@ def _pack(site):
     """The guest has no network, so nodekit and pytest travel with the job."""
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run(
-        [*install, "--no-compile", "--target", site, f"{HERE.parent}[systemd]", "pytest"],
+        [*install, "--no-compile", "--target", site, f"{HERE.parent}[cri,systemd]", "pytest"],
         check=True,
     )
     shutil.copytree(HERE / "tests", site / "e2e_tests")

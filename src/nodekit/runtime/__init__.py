@@ -5,19 +5,44 @@ from typing import TYPE_CHECKING
 from nodekit._support.lazy import lazy_exports
 
 __all__ = [
+    "CRIClient",
+    "ContainerUsage",
+    "ExecResult",
+    "Image",
+    "ImageFsInfo",
     "InspectedContainer",
     "InspectedPod",
     "InspectedSandbox",
     "ListedContainer",
     "ListedPod",
+    "LogLine",
+    "LogReader",
+    "LogStream",
     "NotFoundError",
     "ProcessRuntime",
     "RuntimeCallError",
+    "RuntimeEvent",
+    "RuntimeFilesystem",
+    "RuntimeVersion",
     "State",
+    "find_log",
 ]
 
 if TYPE_CHECKING:
+    from nodekit.runtime._cri.client import CRIClient
+    from nodekit.runtime._cri.values import (
+        ContainerUsage,
+        ExecResult,
+        Image,
+        ImageFsInfo,
+        RuntimeEvent,
+        RuntimeFilesystem,
+        RuntimeVersion,
+    )
     from nodekit.runtime._errors import NotFoundError, RuntimeCallError
+    from nodekit.runtime._logs.find import find_log
+    from nodekit.runtime._logs.line import LogLine, LogStream
+    from nodekit.runtime._logs.reader import LogReader
     from nodekit.runtime._processes import ProcessRuntime
     from nodekit.runtime._values import (
         InspectedContainer,
@@ -33,4 +58,9 @@ else:
         "._errors",
         "._values",
         "._processes",
+        "._logs.line",
+        "._logs.find",
+        "._logs.reader",
+        "._cri.values",
+        "._cri.client",
     )

@@ -1,0 +1,107 @@
+"""`nodekit watch`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+from collections.abc import Iterator
+from datetime import datetime
+
+from nodekit import pleg, runtime
+from nodekit._duration import Duration
+from nodekit._errors import expected
+from nodekit.cli._options import AddParser, argument
+from nodekit.cli._output import printable
+
+_HEALTH_CHECK_SECONDS = 0.25
+
+
+def register(add_parser: AddParser) -> None:
+    summary = "print container events, and changes in the runtime's health, as they happen"
+    parser = add_parser("watch", help=summary, description=summary)
+    parser.add_argument("--json", action="store_true", help="print one JSON object on each line")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--root", default="/", metavar="DIR", help="look for the runtime's socket under DIR"
+    )
+    source.add_argument("--endpoint", metavar="SOCKET", help="the runtime's socket")
+    source.add_argument(
+        "--process",
+        action="append",
+        type=argument(_pod_and_pid),
+        metavar="POD=PID",
+        help="watch this process instead of a runtime; may be repeated",
+    )
+    for name, default, meaning in (
+        ("--interval", "1s", "the pause between relists"),
+        ("--threshold", "3m", "how long without a listing is unhealthy"),
+    ):
+        help_text = f"{meaning}; default: {default}"
+        parser.add_argument(
+            name, type=argument(Duration), default=default, metavar="DURATION", help=help_text
+        )
+    parser.add_argument(
+        "--count", type=argument(_count), metavar="N", help="exit after this many events"
+    )
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    with contextlib.ExitStack() as cleanup:
+        # Closed last in, first out: closing the client first ends a call that hangs the loop.
+        stop_loop = cleanup.enter_context(contextlib.ExitStack())
+        relister = pleg.Relister(_source(args, cleanup), when_full="hold", threshold=args.threshold)
+        stop_loop.enter_context(relister.relists(interval=args.interval).start(lambda relist: None))
+        events = 0
+        for item in news(relister):
+            print(line_for(item, datetime.now().astimezone(), as_json=args.json), flush=True)
+            events += isinstance(item, pleg.Event)
+            if events == args.count:
+                break
+    return 0
+
+
+def news(relister: pleg.Relister) -> Iterator[pleg.Event | pleg.HealthVerdict]:
+    """Yield each event, and the verdict whenever more than its times have changed."""
+    known = _gist(pleg.HealthVerdict(threshold=relister.health().threshold))
+    while True:
+        events, verdict = relister.take(timeout=_HEALTH_CHECK_SECONDS), relister.health()
+        if _gist(verdict) != known:
+            known = _gist(verdict)
+            yield verdict
+        yield from events
+
+
+def line_for(item: pleg.Event | pleg.HealthVerdict, time: datetime, *, as_json: bool) -> str:
+    if not as_json:
+        return f"{time:%H:%M:%S} {printable(str(item))}"
+    kind = "event" if isinstance(item, pleg.Event) else "health"
+    return json.dumps({"time": time.isoformat(), "kind": kind, **item.to_dict()})
+
+
+def _gist(verdict: pleg.HealthVerdict) -> object:
+    slow = {(call.name, call.pod and call.pod.uid) for call in verdict.slow_calls}
+    return verdict.healthy, verdict.degraded, verdict.last_error, set(verdict.failing), slow
+
+
+def _source(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> pleg.PodRuntime:
+    if not args.process:
+        return cleanup.enter_context(runtime.CRIClient(args.endpoint, host=args.root))
+    processes = runtime.ProcessRuntime()
+    for pod, pid in args.process:
+        processes.add(pod, pid)
+    return processes
+
+
+def _pod_and_pid(text: str) -> tuple[str, int]:
+    pod, _, pid = text.rpartition("=")
+    if not pod or not pid.isdecimal() or len(pid) > 10:
+        raise expected("POD=PID, such as 'web=4242'", text)
+    return pod, int(pid)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or len(text) > 18 or int(text) == 0:
+        raise expected("a whole number above 0", text)
+    return int(text)

@@ -1,0 +1,47 @@
+import json
+import os
+
+import pytest
+
+from nodekit.cli import main
+from nodekit.cli._watch import news
+from nodekit.pleg import Relister
+from tests.fake_runtime import FakeRuntime, listed
+
+
+def test_a_process_as_json_lines(capsys):
+    assert main(["watch", "--process", f"web={os.getpid()}", "--count", "1", "--json"]) == 0
+    health, event = map(json.loads, capsys.readouterr().out.splitlines())
+    assert (health["kind"], health["healthy"]) == ("health", True)
+    assert (event["kind"], event["type"], event["name"]) == ("event", "ContainerStarted", "web")
+
+
+def test_control_characters_in_a_name_are_escaped(capsys):
+    assert main(["watch", "--process", f"\x1b[2Jweb={os.getpid()}", "--count", "1"]) == 0
+    assert "ContainerStarted \\x1b[2Jweb " in capsys.readouterr().out
+
+
+def test_health_is_told_when_it_changes_and_not_when_only_time_passes():
+    runtime = FakeRuntime()
+    relister = Relister(runtime, clock=runtime.clock)
+    items = news(relister)
+    relister.step()
+    assert str(next(items)).startswith("PLEG is healthy")
+    runtime.pods = [listed("web", app="running")]
+    relister.step()
+    runtime.clock.sleep(100)
+    assert next(items).type == "ContainerStarted"
+    runtime.clock.sleep(100)
+    assert str(next(items)).startswith("PLEG is not healthy")
+
+
+def test_a_host_without_a_runtime(tmp_path, capsys):
+    assert main(["watch", "--root", str(tmp_path)]) == 2
+    assert "containerd.sock" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", [["--process", "web"], ["--count", "0"], ["--interval", "x"]])
+def test_a_bad_option_is_named(option, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["watch", *option])
+    assert f"argument {option[0]}" in capsys.readouterr().err
