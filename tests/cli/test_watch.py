@@ -35,6 +35,12 @@ def test_health_is_told_when_it_changes_and_not_when_only_time_passes():
     assert str(next(items)).startswith("PLEG is not healthy")
 
 
+@pytest.mark.parametrize("interval", ["0", "3m"])
+def test_an_interval_must_be_within_the_threshold(interval, capsys):
+    assert main(["watch", "--process", f"web={os.getpid()}", "--interval", interval]) == 2
+    assert "--interval: expected a duration above 0 and below" in capsys.readouterr().err
+
+
 def test_a_host_without_a_runtime(tmp_path, capsys):
     assert main(["watch", "--root", str(tmp_path)]) == 2
     assert "containerd.sock" in capsys.readouterr().err

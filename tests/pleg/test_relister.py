@@ -64,6 +64,7 @@ def test_an_event_names_its_pod_and_container(runtime):
         "container": "",
         "id": "f" * 64,
         "is_sandbox": True,
+        "exit_code": None,
     }
 
 
@@ -147,7 +148,7 @@ def test_listing_while_every_inspection_fails_is_degraded(runtime):
     )
     runtime.fails = {"web"}
     relister.step()
-    assert (relister.health().degraded, len(relister.health().failing)) == (False, 1)
+    assert (relister.health().degraded, len(relister.health().failing)) == (True, 1)
     runtime.pods = [DB]
     relister.step()
     assert (relister.health().degraded, relister.health().failing) == (False, ())
@@ -171,9 +172,10 @@ def test_an_inspection_of_the_wrong_kind_is_a_failed_one(runtime):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_holding_tells_a_slow_consumer_the_whole_life_of_each_container_that_it_hears_of(seed):
+def test_holding_tells_a_slow_consumer_of_every_container_that_was_ever_listed(seed):
     rng, runtime, heard, held = random.Random(seed), FakeRuntime(), [], 0
     relister, states = relister_of(runtime, capacity=2, when_full="hold"), {}
+    seen = set()
     for number in range(40):
         states[f"c{number}"] = "running"
         if states[victim := rng.choice(list(states))] == "running":
@@ -185,6 +187,7 @@ def test_holding_tells_a_slow_consumer_the_whole_life_of_each_container_that_it_
             for n in range(4)
         ]
         held += len(relister.step().held)
+        seen |= states.keys()
         heard += relister.take(rng.randrange(2))
     for pods in [runtime.pods] * 5 + [[]] * 5:
         runtime.pods = pods
@@ -194,7 +197,7 @@ def test_holding_tells_a_slow_consumer_the_whole_life_of_each_container_that_it_
     for event in heard + relister.take():
         lives.setdefault(event.container.id, []).append(event.type.removeprefix("Container"))
     assert (held > 0, relister.metrics.dropped) == (True, 0)
-    assert states.keys() <= lives.keys()
+    assert seen == lives.keys()
     assert all(x in (["Started", "Died", "Removed"], ["Died", "Removed"]) for x in lives.values())
 
 
@@ -238,6 +241,69 @@ def test_a_loop_of_events_drops_nothing_however_small_the_queue(runtime):
         events = iter(loop)
         assert sorted(told([next(events), next(events)])) == ["Started db/app", "Started web/app"]
         events.close()
+
+
+def test_events_that_a_loop_did_not_hand_over_stay_in_the_queue(runtime):
+    relister = relister_of(runtime)
+    relister.step()
+    with relister.events() as loop:
+        for _ in loop:
+            break
+    assert told(relister.take()) == ["Started db/app"]
+
+
+def test_cancelling_during_a_relist_loses_none_of_its_events(runtime):
+    async def cancelled():
+        fetching = asyncio.ensure_future(anext(aiter(relister.events())))
+        await asyncio.to_thread(runtime.hanging.acquire, timeout=PATIENCE)
+        fetching.cancel()
+        await asyncio.wait([fetching])
+
+    relister, runtime.hangs = relister_of(runtime), {"list"}
+    asyncio.run(cancelled())
+    runtime.release()
+    assert sorted(steps_until(relister, 2)) == ["Started db/app", "Started web/app"]
+
+
+def test_a_held_pod_is_not_inspected_again_until_it_changes(runtime):
+    relister = relister_of(runtime, capacity=1, when_full="hold")
+    assert [relister.step().held for _ in range(3)] == [("db",)] * 3
+    relister.take()
+    assert told(relister.step().events) == ["Started db/app"]
+    assert sorted(runtime.asked) == ["db", "web"]
+
+
+def test_a_pod_that_gets_no_thread_fails_at_the_deadline_too(runtime):
+    runtime.pods = [WEB]
+    relister = relister_of(runtime, concurrency=1)
+    hang(runtime, relister, "web")
+    runtime.pods = [DB]
+    relister.step(wait=0)
+    runtime.clock.sleep(121)
+    relister.step(wait=0)
+    assert relister.health().failing == ("default/db: no thread free to ask within 2m0s",)
+
+
+def test_a_relist_does_not_vouch_for_an_answer_to_an_earlier_question(runtime):
+    def list_as_the_call_returns():
+        runtime.release()
+        while any(call.pod for call in relister.health().calls):
+            threading.Event().wait(0.001)
+        return [listed("web", app="exited")]
+
+    runtime.pods = [WEB]
+    relister = relister_of(runtime)
+    hang(runtime, relister, "web")
+    runtime.clock.sleep(5)
+    runtime.list_pods = list_as_the_call_returns
+    assert told(relister.step().events) == ["Started web/app"]
+    assert relister.cache.wait_for_newer("web", 5, timeout=0) is None
+
+
+def test_a_loop_can_leave_the_runtimes_wakeups_alone(runtime):
+    runtime.wakeups = lambda: pytest.fail("subscribed")
+    with relister_of(runtime).relists(wakeups=False) as loop:
+        assert next(iter(loop)).error is None
 
 
 def test_an_inspection_that_ends_late_wakes_the_loop(runtime):

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
@@ -42,7 +43,7 @@ def test_a_process_starts_dies_and_is_removed(spawn):
     relister, container_id = Relister(runtime), runtime.add("web", child, name="app")
     assert str(*relister.step().events).startswith("ContainerStarted web app (")
     end_without_reaping(child)
-    assert [event.type for event in relister.step().events] == ["ContainerDied"]
+    assert str(*relister.step().events).endswith("): exit code 3")
     (container,) = relister.cache["web"].pod.containers
     assert (container.id, container.exit_code, container.reason) == (container_id, 3, "Error")
     runtime.remove("web", container_id)
@@ -73,6 +74,22 @@ def test_a_reused_pid_is_not_taken_for_the_process(spawn, monkeypatch):
     # What psutil finds when the pid's start time is no longer the one that it first saw.
     monkeypatch.setattr(psutil.Process, "__eq__", lambda self, other: False)
     assert [each.state for each in containers(runtime)] == ["exited"]
+
+
+def test_a_child_that_was_reaped_before_it_was_added_has_its_exit_code(spawn):
+    runtime, child = ProcessRuntime(), spawn(3)
+    child.communicate()
+    assert runtime.add("web", child) == runtime.add("web", child)
+    assert [(each.state, each.exit_code) for each in containers(runtime)] == [("exited", 3)]
+
+
+def test_the_exit_code_is_known_while_another_thread_waits_for_the_child(spawn):
+    runtime, child = ProcessRuntime(), spawn(3)
+    runtime.add("web", child)
+    end_without_reaping(child)
+    child._waitpid_lock.acquire()  # As a thread in `wait` holds it.
+    threading.Timer(0.01, child._waitpid_lock.release).start()
+    assert [each.exit_code for each in containers(runtime)] == [3]
 
 
 def test_adding_a_process_twice_lists_it_once(spawn):
@@ -106,7 +123,7 @@ def test_what_does_not_exist_is_not_found(spawn):
     child.kill()
     child.wait()
     with pytest.raises(NotFoundError, match=f"no process {child.pid}"):
-        runtime.add("web", child)
+        runtime.add("web", child.pid)
     with pytest.raises(NotFoundError, match="'web' is not listed"):
         runtime.remove("web")
     assert runtime.list_pods() == []

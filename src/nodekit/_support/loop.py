@@ -140,6 +140,10 @@ class Loop(Generic[T]):
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join()
 
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped
+
     def __enter__(self) -> Self:
         return self
 

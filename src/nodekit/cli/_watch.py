@@ -44,15 +44,22 @@ def register(add_parser: AddParser) -> None:
     parser.add_argument(
         "--count", type=argument(_count), metavar="N", help="exit after this many events"
     )
+    parser.add_argument(
+        "--poll-only", action="store_true", help="do not subscribe to the runtime's events"
+    )
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
+    if not 0 < args.interval.seconds < args.threshold.seconds:
+        what = f"a duration above 0 and below the threshold of {args.threshold}"
+        raise expected(what, str(args.interval)).within("--interval")
     with contextlib.ExitStack() as cleanup:
         # Closed last in, first out: closing the client first ends a call that hangs the loop.
         stop_loop = cleanup.enter_context(contextlib.ExitStack())
         relister = pleg.Relister(_source(args, cleanup), when_full="hold", threshold=args.threshold)
-        stop_loop.enter_context(relister.relists(interval=args.interval).start(lambda relist: None))
+        loop = relister.relists(interval=args.interval, wakeups=not args.poll_only)
+        stop_loop.enter_context(loop.start(lambda relist: None))
         events = 0
         for item in news(relister):
             print(line_for(item, datetime.now().astimezone(), as_json=args.json), flush=True)
@@ -82,7 +89,7 @@ def line_for(item: pleg.Event | pleg.HealthVerdict, time: datetime, *, as_json: 
 
 def _gist(verdict: pleg.HealthVerdict) -> object:
     slow = {(call.name, call.pod and call.pod.uid) for call in verdict.slow_calls}
-    return verdict.healthy, verdict.degraded, verdict.last_error, set(verdict.failing), slow
+    return verdict.healthy, verdict.last_error, set(verdict.failing), slow
 
 
 def _source(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> pleg.PodRuntime:

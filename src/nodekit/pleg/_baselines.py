@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from nodekit.pleg._cache import Inspection, StatusCache
-from nodekit.pleg._events import Event, differ, emptied, events_between
+from nodekit.pleg._events import Event, EventType, acquainted, differ, emptied, events_between
 from nodekit.runtime._values import InspectedPod, ListedPod
 
 
@@ -16,6 +16,8 @@ class _Record:
     baseline: ListedPod
     is_marked: bool = False
     """Whether to look at the pod again, changed or not."""
+    held: ListedPod | None = None
+    """The listing that was inspected, and whose events found no room."""
     ips: tuple[str, ...] = ()
 
 
@@ -44,21 +46,36 @@ class Baselines:
         return changed, gone
 
     def news(self, pod: ListedPod) -> list[Event]:
-        return events_between(self._records[pod.uid].baseline, pod)
+        inspected = self.cache.read(pod.uid).pod
+        codes = {each.id: each.exit_code for each in inspected.containers} if inspected else {}
+        return [
+            attrs.evolve(event, exit_code=codes.get(event.container.id))
+            if event.type is EventType.DIED
+            else event
+            for event in events_between(self._records[pod.uid].baseline, pod)
+        ]
+
+    def hold(self, pod: ListedPod) -> None:
+        record = self._records[pod.uid]
+        record.baseline, record.held = acquainted(record.baseline, pod), pod
+
+    def is_held(self, pod: ListedPod) -> bool:
+        return self._records[pod.uid].held == pod
 
     def accept(self, pod: ListedPod) -> None:
         record = self._records[pod.uid]
-        record.baseline, record.is_marked = pod, False
+        record.baseline, record.is_marked, record.held = pod, False, None
 
     def note_gone(self, uid: str, *, is_reported: bool) -> None:
         self.cache._forget(uid)
         if is_reported:
             del self._records[uid]
         else:
-            self._records[uid].is_marked = True
+            self._records[uid].is_marked, self._records[uid].held = True, None
 
     def note_inspection(self, uid: str, inspection: Inspection) -> None:
         record = self._records[uid]
+        record.held = None
         if pod := inspection.pod:
             record.ips = record.ips if _has_lost_its_ips(pod) else pod.ips
             inspection = attrs.evolve(inspection, pod=attrs.evolve(pod, ips=record.ips))

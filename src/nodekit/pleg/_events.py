@@ -24,10 +24,13 @@ class Event:
     pod: ListedPod
     container: ListedContainer
     is_sandbox: bool = False
+    exit_code: int | None = None
+    """Of a container that died, if its inspection had one."""
 
     def __str__(self) -> str:
         what = "sandbox" if self.is_sandbox else self.container.name or "container"
-        return f"{self.type} {self.pod.full_name} {what} ({self.container.id[:13]})"
+        code = "" if self.exit_code is None else f": exit code {self.exit_code}"
+        return f"{self.type} {self.pod.full_name} {what} ({self.container.id[:13]}){code}"
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -38,6 +41,7 @@ class Event:
             "container": self.container.name,
             "id": self.container.id,
             "is_sandbox": self.is_sandbox,
+            "exit_code": self.exit_code,
         }
 
 
@@ -64,6 +68,19 @@ def events_between(old: ListedPod, new: ListedPod) -> list[Event]:
 def emptied(pod: ListedPod) -> ListedPod:
     """The pod as it is before its first listing, and after its last."""
     return pod._replace(containers=(), sandboxes=())
+
+
+def acquainted(old: ListedPod, new: ListedPod) -> ListedPod:
+    """Add the new members, in an unknown state, so that even their removal will be news."""
+    known = _states(old)
+
+    def strangers(members: tuple[ListedContainer, ...]) -> list[ListedContainer]:
+        return [each._replace(state=State.UNKNOWN) for each in members if each.id not in known]
+
+    return old._replace(
+        containers=(*old.containers, *strangers(new.containers)),
+        sandboxes=(*old.sandboxes, *strangers(new.sandboxes)),
+    )
 
 
 def _transition(before: State | None, after: State | None) -> tuple[EventType, ...]:

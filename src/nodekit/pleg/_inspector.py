@@ -19,6 +19,7 @@ from nodekit.runtime._values import InspectedPod, ListedPod
 @attrs.define(eq=False)
 class _Job:
     pod: ListedPod
+    queued: float
     started: float | None = None
     result: Inspection | None = None
     is_wanted: bool = True
@@ -42,7 +43,7 @@ class Inspector:
         self._progress = threading.Condition()
         self._is_awaited = False
         self.doorbell: Doorbell | None = None
-        """Rung when a call ends that nobody is waiting for."""
+        """Rung when a call succeeds that nobody waits for. A failure waits for the next poll."""
 
     def busy_with(self) -> set[str]:
         return set(self._jobs)
@@ -55,7 +56,7 @@ class Inspector:
 
     def run(self, pods: Iterable[ListedPod], *, wait: float) -> None:
         """Begin on these pods, and wait this many seconds for them, but not for earlier ones."""
-        jobs = [_Job(pod) for pod in pods]
+        jobs = [_Job(pod, self._clock.monotonic()) for pod in pods]
         with self._progress:
             self._jobs |= {job.pod.uid: job for job in jobs}
             self._waiting.extend(jobs)
@@ -82,15 +83,17 @@ class Inspector:
             for uid, job in list(self._jobs.items()):
                 if job.is_wanted and (result := job.result or self._timed_out(job)):
                     results.append((job.pod, result))
-                    job.is_wanted = False
+                    self.abandon(uid)
                 if job.result:
                     del self._jobs[uid]
         return results
 
     def _timed_out(self, job: _Job) -> Inspection | None:
-        if job.started is None or self._clock.monotonic() - job.started <= self._timeout.seconds:
+        since = job.queued if job.started is None else job.started
+        if self._clock.monotonic() - since <= self._timeout.seconds:
             return None
-        return Inspection(error=f"no answer within {self._timeout}", asked_at=job.started)
+        lacking = "thread free to ask" if job.started is None else "answer"
+        return Inspection(error=f"no {lacking} within {self._timeout}", asked_at=since)
 
     def _work(self) -> None:
         while taken := self._next():
@@ -102,7 +105,7 @@ class Inspector:
             with self._progress:
                 job.result = result
                 self._progress.notify_all()
-                if self.doorbell and not self._is_awaited:
+                if self.doorbell and result.pod and not self._is_awaited:
                     self.doorbell.ring()
 
     def _next(self) -> tuple[_Job, float] | None:

@@ -17,11 +17,16 @@ class EventQueue:
         self._events: deque[Event] = deque()
         self._arrival = threading.Condition()
 
+    def put_all(self, events: Sequence[Event]) -> None:
+        with self._arrival:
+            self._events.extend(events)
+            self._arrival.notify_all()
+
     def put_what_fits(self, events: Sequence[Event]) -> Sequence[Event]:
         """Return the rest."""
         with self._arrival:
             room = max(self._capacity - len(self._events), 0)
-            self._add(events[:room])
+            self.put_all(events[:room])
             return events[room:]
 
     def put_all_or_none(self, events: Sequence[Event]) -> bool:
@@ -29,7 +34,7 @@ class EventQueue:
         with self._arrival:
             if events and self._events and len(self._events) + len(events) > self._capacity:
                 return False
-            self._add(events)
+            self.put_all(events)
             return True
 
     def take(self, limit: int | None, timeout: float) -> list[Event]:
@@ -37,7 +42,3 @@ class EventQueue:
             self._arrival.wait_for(lambda: self._events, timeout)
             count = len(self._events) if limit is None else min(limit, len(self._events))
             return [self._events.popleft() for _ in range(count)]
-
-    def _add(self, events: Sequence[Event]) -> None:
-        self._events.extend(events)
-        self._arrival.notify_all()

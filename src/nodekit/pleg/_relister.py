@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 import attrs
@@ -85,7 +85,6 @@ class Relister:
         )
         self._stepping = threading.Lock()
         self._failing: dict[str, str] = {}
-        self._all_failed = False
         self.cache = self._baselines.cache
         self.metrics = Metrics()
 
@@ -94,24 +93,39 @@ class Relister:
 
         Inspections that are not done after `wait` carry on, and a later step has their events.
         """
-        return self._relist(Tally(uses_queue=True), wait)
+        return self._relist(Tally(is_bounded=True), wait)
 
     def take(self, limit: int | None = None, *, timeout: DurationLike = 0) -> list[Event]:
         """Take events off the queue, waiting up to `timeout` for the first. Any thread may."""
+        if limit is not None and (not isinstance(limit, int) or limit < 0):
+            raise expected("a count of events", limit).within("limit")
         return self._queue.take(limit, Duration(timeout).seconds)
 
-    def events(self, *, interval: DurationLike = "1s") -> Loop[Event]:
-        """Return a loop of events. It relists only as you consume them, so none is dropped."""
+    def events(self, *, interval: DurationLike = "1s", wakeups: bool = True) -> Loop[Event]:
+        """Return a loop of events. It relists only once you have had them all, so it drops none.
 
-        def step() -> Sequence[Event]:
-            return self.take() or self._relist(Tally(uses_queue=False), _LOOP_PATIENCE).events
+        Those that you leave stay in the queue. Without `wakeups`, the runtime is only polled.
+        """
 
-        return Loop(step, interval=interval, wakeups=self._wakeups)
+        def one_by_one() -> Iterator[Event]:
+            while not loop.is_stopped and (taken := self.take(1)):
+                yield taken[0]
 
-    def relists(self, *, interval: DurationLike = "1s") -> Loop[Relist]:
+        def step() -> Iterator[Event]:
+            yield from one_by_one()
+            if not loop.is_stopped:
+                self._relist(Tally(is_bounded=False), _LOOP_PATIENCE)
+                yield from one_by_one()
+
+        loop = Loop(step, interval=interval, wakeups=lambda: self._wakeups(of_runtime=wakeups))
+        return loop
+
+    def relists(self, *, interval: DurationLike = "1s", wakeups: bool = True) -> Loop[Relist]:
         """Return a loop of steps, which fills the queue at its own pace."""
         return Loop(
-            lambda: [self.step(wait=_LOOP_PATIENCE)], interval=interval, wakeups=self._wakeups
+            lambda: [self.step(wait=_LOOP_PATIENCE)],
+            interval=interval,
+            wakeups=lambda: self._wakeups(of_runtime=wakeups),
         )
 
     def health(self) -> HealthVerdict:
@@ -125,7 +139,6 @@ class Relister:
             verdict,
             calls=tuple(sorted(calls, key=lambda call: call.running_for, reverse=True)),
             failing=tuple(failing.values()),
-            degraded=self._all_failed and bool(failing),
         )
 
     def _relist(self, tally: Tally, wait: DurationLike) -> Relist:
@@ -138,56 +151,65 @@ class Relister:
                         listing = _checked(self.runtime.list_pods())
                 except Exception as error:
                     return tally.finish(describe_error(error))
-                self._compare(listing, tally, wait)
-                self.cache._confirm(started, except_for=self._inspector.busy_with())
+                behind = self._compare(listing, tally, wait)
+                self.cache._confirm(started, except_for=behind)
                 return tally.finish()
             finally:
                 self.metrics._record(started, self._clock.monotonic(), len(tally.dropped))
 
-    def _compare(self, listing: list[ListedPod], tally: Tally, wait: DurationLike) -> None:
+    def _compare(self, listing: list[ListedPod], tally: Tally, wait: DurationLike) -> set[str]:
+        """Return the UIDs whose cache entries may be older than this listing."""
         changed, gone = self._baselines.compare(listing)
         if not changed and not gone:
-            return
-        seconds = Duration(wait).seconds
+            return set()
+        seconds, busy, to_inspect = Duration(wait).seconds, self._inspector.busy_with(), []
         for pod in gone:
             self._inspector.abandon(pod.uid)
             self._failing.pop(pod.uid, None)
             self._baselines.note_gone(pod.uid, is_reported=self._emit(pod, tally))
-        # Retrying at once what has just failed late would be a loop with no pause in it.
-        skipped = self._inspector.busy_with().union(tally.failed)
-        self._inspector.run([pod for pod in changed if pod.uid not in skipped], wait=seconds)
+        for pod in (pod for pod in changed if pod.uid not in busy):
+            if self._baselines.is_held(pod):
+                self._advance(pod, tally)
+            else:
+                to_inspect.append(pod)
+        self._inspector.run(to_inspect, wait=seconds)
         self._collect(tally)
+        return (busy | self._inspector.busy_with()) & {pod.uid for pod in changed}
 
     def _collect(self, tally: Tally) -> None:
-        if not (results := self._inspector.collect()):
-            return
-        for pod, inspection in results:
+        for pod, inspection in self._inspector.collect():
             tally.inspected.append(pod.uid)
             self._baselines.note_inspection(pod.uid, inspection)
             if inspection.error:
                 tally.failed.append(pod.uid)
                 self._failing[pod.uid] = f"{pod.full_name}: {inspection.error}"
-                continue
-            self._failing.pop(pod.uid, None)
-            if self._emit(pod, tally):
-                self._baselines.accept(pod)
-        self._all_failed = tally.failed == tally.inspected
+            else:
+                self._failing.pop(pod.uid, None)
+                self._advance(pod, tally)
+
+    def _advance(self, pod: ListedPod, tally: Tally) -> None:
+        if self._emit(pod, tally):
+            self._baselines.accept(pod)
+        else:
+            self._baselines.hold(pod)
 
     def _emit(self, pod: ListedPod, tally: Tally) -> bool:
         """Return whether the pod's baseline may move on."""
         events = self._baselines.news(pod)
-        if tally.uses_queue and self._when_full is WhenFull.DROP:
+        if not tally.is_bounded:
+            self._queue.put_all(events)
+        elif self._when_full is WhenFull.DROP:
             tally.dropped += self._queue.put_what_fits(events)
-        elif tally.uses_queue and not self._queue.put_all_or_none(events):
+        elif not self._queue.put_all_or_none(events):
             tally.held.append(pod.uid)
             return False
         tally.events += events
         return True
 
-    def _wakeups(self) -> list[Wakeup]:
-        of_runtime: Sequence[Wakeup] = getattr(self.runtime, "wakeups", list)()
+    def _wakeups(self, *, of_runtime: bool) -> list[Wakeup]:
+        theirs: Sequence[Wakeup] = getattr(self.runtime, "wakeups", list)() if of_runtime else ()
         self._inspector.doorbell = doorbell = Doorbell()
-        return [doorbell, *of_runtime]
+        return [doorbell, *theirs]
 
 
 def _checked(pods: Iterable[ListedPod]) -> list[ListedPod]:

@@ -39,7 +39,8 @@ class Relist:
 class Tally:
     """A `Relist` in the making."""
 
-    uses_queue: bool
+    is_bounded: bool
+    """Whether the queue's capacity applies."""
     events: list[Event] = attrs.Factory(list)
     dropped: list[Event] = attrs.Factory(list)
     inspected: list[str] = attrs.Factory(list)
@@ -52,6 +53,6 @@ class Tally:
             dropped=tuple(self.dropped),
             inspected=tuple(self.inspected),
             failed=tuple(self.failed),
-            held=tuple(self.held),
+            held=tuple(dict.fromkeys(self.held)),
             error=error,
         )

@@ -49,7 +49,6 @@ class HealthVerdict:
         last_error: The latest of those failures, as text.
         calls: A `Relister`'s calls under way, the oldest first.
         failing: Each pod whose last inspection failed, with the error.
-        degraded: Whether every inspection failed in the last relist that had any.
     """
 
     threshold: Duration
@@ -60,7 +59,6 @@ class HealthVerdict:
     last_error: str | None = None
     calls: tuple[Call, ...] = ()
     failing: tuple[str, ...] = ()
-    degraded: bool = False
 
     @property
     def healthy(self) -> bool:
@@ -82,6 +80,11 @@ class HealthVerdict:
     def message(self) -> str | None:
         """The kubelet's error text, exactly; None if healthy."""
         return None if self.healthy else str(self.reason)
+
+    @property
+    def degraded(self) -> bool:
+        """Whether some pod cannot be inspected, so that its events are late."""
+        return bool(self.failing)
 
     @property
     def slow_calls(self) -> tuple[Call, ...]:

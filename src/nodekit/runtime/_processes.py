@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
 
@@ -28,13 +29,15 @@ if TYPE_CHECKING:
 
 @attrs.define
 class _Member:
-    process: psutil.Process
+    pid: int
+    process: psutil.Process | None
+    """`None` for a child that had been reaped when it was added."""
     child: Popen[Any] | None
     seen: InspectedContainer
 
     def refresh(self) -> InspectedContainer:
         if self.seen.state is State.RUNNING and not self._is_alive():
-            code = self.child.poll() if self.child else None
+            code = _exit_status(self.child) if self.child else None
             self.seen = attrs.evolve(
                 self.seen,
                 state=State.EXITED,
@@ -49,7 +52,7 @@ class _Member:
 
         try:
             # `is_running` compares start times, so a reused pid does not pass.
-            if not self.process.is_running():
+            if not self.process or not self.process.is_running():
                 return False
             return self.process.status() != psutil.STATUS_ZOMBIE or self.process.num_threads() > 1
         except psutil.NoSuchProcess:
@@ -73,13 +76,16 @@ class ProcessRuntime:
         Only a `Popen` has an exit code. `name` is by default the program's.
 
         Raises:
-            NotFoundError: If there is no such process.
+            NotFoundError: If no process has the pid.
         """
         if not isinstance(pod, str) or not pod:
             raise expected("a name", pod).within("pod")
         member = _member(process, name)
         with self._lock:
             members = self._pods.setdefault(pod, {})
+            for key, known in members.items():
+                if known.child is process:
+                    return key
             if member.seen.id not in members:
                 runs = [each for each in self._refresh(pod) if each.name == member.seen.name]
                 if runs and runs[-1].state is State.EXITED:
@@ -88,7 +94,7 @@ class ProcessRuntime:
                     )
                 members[member.seen.id] = member
                 if self._exits:
-                    self._exits.watch(member.seen.id, member.process.pid)
+                    self._exits.watch(member.seen.id, member.pid)
         return member.seen.id
 
     def remove(self, pod: str, container_id: str | None = None) -> None:
@@ -133,7 +139,7 @@ class ProcessRuntime:
             for members in self._pods.values():
                 for key, member in members.items():
                     if member.seen.state is State.RUNNING:
-                        self._exits.watch(key, member.process.pid)
+                        self._exits.watch(key, member.pid)
             return [self._exits]
 
     def _refresh(self, pod: str) -> list[InspectedContainer]:
@@ -142,6 +148,15 @@ class ProcessRuntime:
             if self._exits and container.state is State.EXITED:
                 self._exits.forget(container.id)
         return containers
+
+
+def _exit_status(child: Popen[Any]) -> int | None:
+    from subprocess import TimeoutExpired
+
+    try:
+        return child.wait(timeout=1)  # `poll` gives up while another thread is in `wait`.
+    except TimeoutExpired:
+        return None
 
 
 def _member(process: int | Popen[Any], name: str | None) -> _Member:
@@ -157,7 +172,9 @@ def _member(process: int | Popen[Any], name: str | None) -> _Member:
         handle = psutil.Process(pid)
         began, name = handle.create_time(), name or handle.name()
     except psutil.NoSuchProcess:
-        raise NotFoundError(f"there is no process {pid}", code="not-found") from None
+        if child is None:
+            raise NotFoundError(f"there is no process {pid}", code="not-found") from None
+        handle, began, name = None, time.time(), name or str(pid)
     except psutil.AccessDenied:
         raise RuntimeCallError(f"process {pid} may not be read", code="denied") from None
     started = datetime.fromtimestamp(began, timezone.utc)
@@ -169,4 +186,4 @@ def _member(process: int | Popen[Any], name: str | None) -> _Member:
         created_at=started,
         started_at=started,
     )
-    return _Member(handle, child, seen)
+    return _Member(pid, handle, child, seen)
