@@ -58,6 +58,15 @@ def test_whole_lines(logs):
     assert [len(line) for line in out.splitlines()] == [40_000, 21]
 
 
+def test_whole_lines_keeps_unfinished_lines_apart(logs, tmp_path):
+    path, time = tmp_path / "0.log", "2026-01-01T00:00:00.000000001Z"
+    path.write_text(f"{time} stdout P half\n{time} stderr P half2\n")
+    assert logs(path, "--whole-lines").out == b"half\nhalf2"
+    assert logs(path, "--whole-lines", "--timestamps").out.decode() == f"{time} half\n{time} half2"
+    assert logs(path, "--timestamps").out.decode() == f"{time} halfhalf2"
+    assert len(logs(path, "--whole-lines", "--json").out.splitlines()) == 2
+
+
 def test_follow(logs):
     since = ["--since", "2026-12-25T04:38:20Z"]
     out = logs("default/logs-lab", "rotated", "--follow", "--limit-bytes", 7, *since).out

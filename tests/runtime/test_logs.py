@@ -224,3 +224,10 @@ def test_a_reader_is_one_pass(log):
     list(reader)
     with pytest.raises(NodekitError, match="closed"):
         list(reader)
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
+def test_a_rotated_name_that_is_no_regular_file_is_ignored(log, tmp_path, make):
+    (tmp_path / "0.log.1").write_bytes(cri("a"))
+    make(tmp_path / "0.log.2")
+    assert texts(log(cri("b"))) == ["a", "b"]

@@ -116,3 +116,44 @@ def test_following_with_asyncio(path):
             return [line async for line in reader.follow()]
 
     assert texts(asyncio.run(collect())) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("content", "malformed"), [(gzip.compress(b""), 0), (b"\x1f\x8bjunk", 1)])
+def test_a_gzip_file_without_lines_repeats_nothing(path, content, malformed):
+    path.with_name("0.log.2.gz").write_bytes(content)
+    with LogReader(path) as reader:
+        assert catch_up(reader) == ["a", "b"]
+        path.with_name("0.log.1").write_bytes(path.read_bytes())
+        path.write_bytes(cri("c"))
+        assert (catch_up(reader), reader.malformed) == (["c"], malformed)
+
+
+@pytest.mark.parametrize("recreated", [True, False])
+def test_two_renames_are_seen_before_the_next_write(path, reader, recreated):
+    path.rename(f"{path}.20260101-000001")
+    path.write_bytes(cri("c"))
+    path.rename(f"{path}.20260101-000002")
+    if recreated:
+        path.touch()
+    assert (texts(reader.step()), reader.caught_up) == (["c"], True)
+    path.write_bytes(cri("d"))
+    assert texts(reader.step()) == ["d"]
+
+
+@pytest.mark.parametrize("then", ["nothing", "step", "rename"])
+def test_a_file_replaced_by_its_copy_is_followed(path, reader, then):
+    record = cri("c")
+    append(path, record[:10])
+    assert reader.step() == []
+    copy = path.with_name("copy")
+    copy.write_bytes(path.read_bytes())
+    copy.replace(path)
+    if then == "step":
+        assert reader.step() == []
+    append(path, record[10:])
+    if then == "rename":
+        path.rename(f"{path}.1")
+        path.touch()
+    assert (texts(reader.step()), reader.caught_up) == (["c"], True)
+    append(path, cri("d"))
+    assert (texts(reader.step()), reader.malformed) == (["d"], 0)

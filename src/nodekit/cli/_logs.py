@@ -42,6 +42,8 @@ def register(add_parser: AddParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     render = _as_json if args.json else _escaped if sys.stdout.isatty() else _as_written
+    keep_apart = args.whole_lines and not args.json
+    last: LogLine | None = None
     with LogReader(
         _locate(args),
         tail=args.tail,
@@ -54,6 +56,9 @@ def run(args: argparse.Namespace) -> int:
     ) as log:
         try:
             for line in log.follow() if args.follow else log:
+                if keep_apart and last and last.partial and last.stream is not line.stream:
+                    sys.stdout.buffer.write(b"\n")
+                last = line
                 sys.stdout.buffer.write(render(line))
                 if args.follow:
                     sys.stdout.buffer.flush()

@@ -48,23 +48,45 @@ class Cursor:
         if file.was_truncated():
             return self._resume_in_copy(file)
         # Asked before reading, so that the writer's last words in the old file are not missed.
-        finished = len(self.files) > 1 or file.was_replaced(self._path)
+        finished = len(self.files) > 1 or self._was_left(file)
         if chunk := file.read(growing=True):
             return list(self._decoder.feed(chunk))
         if not finished:
             return None
-        self._decoder.malformed += file.damaged
+        if len(self.files) == 1:
+            # What replaced it may be a copy of it, which has grown since.
+            return self._resume_in_copy(file)
         self.drop(1)
-        return list(self._decoder.end_file())
+        return self._end(file)
 
-    def _resume_in_copy(self, truncated: LogFile) -> list[LogLine]:
+    def _was_left(self, file: LogFile) -> bool:
+        """Whether the writer has moved on, if only to a file that has been rotated in turn."""
+        if file.is_at(self._path):
+            return False
+        if file.was_replaced(self._path):
+            return True
+        files = open_files(self._path, rotated=self._rotated)
+        for other in files:
+            other.close()
+        if not files or (newest := files[-1]).is_same_file(file):
+            return False
+        if newest.is_copy_of(file):
+            return not newest.compressed
+        return not any(map(newest.is_copy_of, self._known))
+
+    def _resume_in_copy(self, left: LogFile) -> list[LogLine]:
         self.close()
-        self._known.remove(truncated)
+        self._known.remove(left)
         self.files = self._open_unread()
-        if self.files and self.files[0].is_copy_of(truncated):
-            copy = self.files[0]
-            copy.offset = truncated.offset if copy.compressed else min(truncated.offset, copy.size)
-            return []
+        for index, copy in enumerate(self.files):
+            if copy.is_copy_of(left):
+                copy.offset = left.offset if copy.compressed else min(left.offset, copy.size)
+                self.drop(index)
+                return []
+        return self._end(left)
+
+    def _end(self, file: LogFile) -> list[LogLine]:
+        self._decoder.malformed += file.damaged
         return list(self._decoder.end_file())
 
     def _open_unread(self) -> list[LogFile]:

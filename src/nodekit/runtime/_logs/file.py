@@ -45,7 +45,12 @@ class LogFile:
         self.offset += len(chunk)
         return chunk
 
+    def is_same_file(self, other: LogFile) -> bool:
+        return os.path.samestat(self._stat, other._stat)
+
     def is_copy_of(self, other: LogFile) -> bool:
+        if not self.head and not other.head:  # Damaged from the start.
+            return self.is_same_file(other)
         shared = min(len(self.head), len(other.head))
         # The zeros of a sparse file identify nothing.
         return bool(self.head[:shared].strip(b"\0")) and self.head[:shared] == other.head[:shared]
@@ -61,6 +66,12 @@ class LogFile:
             return True
         self.head = head
         return False
+
+    def is_at(self, path: Path) -> bool:
+        try:
+            return os.path.samestat(path.stat(), self._stat)
+        except FileNotFoundError:
+            return False
 
     def was_replaced(self, path: Path) -> bool:
         """Whether the writer has moved on to another file at `path`.

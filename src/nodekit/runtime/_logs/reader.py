@@ -67,6 +67,7 @@ class LogReader:
             since_ns=None if since is None else earliest_time(since, now),
             bytes_left=_count("limit_bytes", limit_bytes),
             timestamps=timestamps,
+            whole_lines=whole_lines,
         )
         self._new_decoder = functools.partial(
             Decoder, stream=None if stream is None else LogStream(stream), whole_lines=whole_lines

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from nodekit.runtime._logs.file import LogFile
@@ -31,25 +32,27 @@ def open_files(path: Path, *, rotated: bool) -> list[LogFile]:
     with contextlib.ExitStack() as on_error:
         files: list[LogFile] = []
 
-        def add(*names: Path) -> None:
+        def add(names: Iterable[Path], *, current: bool = False) -> None:
             file = _open_any(names)
             if file is None:
                 return
             on_error.callback(file.close)
-            if not file.size or any(map(file.is_copy_of, files)):
+            empty_gzip = not (current or file.head or file.damaged)
+            if not file.size or empty_gzip or any(map(file.is_copy_of, files)):
                 file.close()
             else:
                 files.append(file)
 
         # Newest first: a rotation meanwhile then shows a file twice, and does not hide one.
-        add(path)
+        add([path], current=True)
         for older in reversed(rotated_paths(path) if rotated and path.parent.is_dir() else []):
-            add(older, older.with_name(f"{older.name}.gz"))
+            # Lazily, for it may be compressed between the check and the opening.
+            add(filter(Path.is_file, (older, older.with_name(f"{older.name}.gz"))))
         on_error.pop_all()
     return files[::-1]
 
 
-def _open_any(names: tuple[Path, ...]) -> LogFile | None:
+def _open_any(names: Iterable[Path]) -> LogFile | None:
     for name in names:
         with contextlib.suppress(FileNotFoundError):
             return LogFile(name)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from nodekit.runtime._logs.line import LogLine
+from nodekit.runtime._logs.line import LogLine, LogStream
 from nodekit.runtime._logs.times import format_time
 
 
@@ -15,8 +15,9 @@ class Selection:
     since_ns: int | None
     bytes_left: int | None
     timestamps: bool
+    whole_lines: bool
     lines_to_skip: int = 0
-    _mid_line: bool = False
+    _unfinished: LogStream | None = None
 
     @property
     def full(self) -> bool:
@@ -35,9 +36,11 @@ class Selection:
 
     def _shape(self, line: LogLine) -> LogLine:
         data = line.data
-        if self.timestamps and not self._mid_line:
+        # The kubelet lets either stream continue a line.
+        mid_line = self._unfinished is line.stream if self.whole_lines else bool(self._unfinished)
+        if self.timestamps and not mid_line:
             data = f"{format_time(line.time_ns)} ".encode() + data
-        self._mid_line = line.partial
+        self._unfinished = line.stream if line.partial else None
         if self.bytes_left is not None:
             data = data[: self.bytes_left]
             self.bytes_left -= len(data)
