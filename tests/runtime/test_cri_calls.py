@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from nodekit import MissingExtraError, ParseError
-from nodekit.runtime import RuntimeCallError
+from nodekit.runtime import ListedPod, RuntimeCallError
 from nodekit.runtime._cri.client import CRIClient
 from tests import fake_cri
 from tests.fake_cri import encode, refuse
@@ -69,6 +69,16 @@ def test_an_endpoint_is_a_path_whatever_its_characters(cri):
         lambda cri, client: client.exec("c", []),
         lambda cri, client: client.stop_container("c", grace=-1),
         lambda cri, client: client.remove_sandbox(""),
+        lambda cri, client: client.exec("c", ["ls", 1]),
+        lambda cri, client: client.exec("c", b"ls"),
+        lambda cri, client: client.exec("c", 1),
+        lambda cri, client: client.exec("c", ["ls", "\udcff"]),
+        lambda cri, client: client.exec("\udcff", ["ls"]),
+        lambda cri, client: client.container_status("\udcff"),
+        lambda cri, client: client.image("\udcff"),
+        lambda cri, client: client.image(1),
+        lambda cri, client: client.inspect_pod("uid"),
+        lambda cri, client: client.inspect_pod(ListedPod("\udcff")),
     ],
 )
 def test_bad_arguments_never_reach_the_runtime(cri, client, call):

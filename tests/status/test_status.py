@@ -1,6 +1,7 @@
 import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import kr8s.asyncio.objects
 import kubernetes.client
@@ -8,7 +9,15 @@ import lightkube.resources.core_v1
 import pytest
 
 from nodekit import ParseError, Pod
-from nodekit.runtime import InspectedContainer, InspectedPod, InspectedSandbox
+from nodekit.pleg import Relister
+from nodekit.runtime import (
+    InspectedContainer,
+    InspectedPod,
+    InspectedSandbox,
+    ListedContainer,
+    ListedPod,
+    State,
+)
 from nodekit.status import (
     ContainerStatus,
     PodCondition,
@@ -45,9 +54,9 @@ def run(state="running", code=None, *, name="app", attempt=0):
     )
 
 
-def holding(*runs, ips=("10.0.0.2",), ready=True):
+def holding(*runs, ips=("10.0.0.2",), ready=True, uid="u"):
     sandbox = InspectedSandbox(id="s", ready=ready, ips=ips)
-    return InspectedPod(uid="u", ips=ips, sandboxes=(sandbox,), containers=runs)
+    return InspectedPod(uid=uid, ips=ips, sandboxes=(sandbox,), containers=runs)
 
 
 def after(spec, *inspections, **options):
@@ -94,7 +103,7 @@ def test_the_phase_names_its_rule(spec, runs, phase, rule):
     ("inits", "reason"), [([], "ContainerCreating"), ([SETUP], "PodInitializing")]
 )
 def test_a_container_that_the_runtime_lacks_waits(inits, reason):
-    status = after(pod(initContainers=inits), None)
+    status = after(pod(initContainers=inits), InspectedPod(uid="u"))
     assert status.container("app") == ContainerStatus(
         name="app", state=Waiting(reason), image="app:1", started=False
     )
@@ -184,7 +193,42 @@ def test_readiness_gates_come_from_the_pod():
 )
 def test_bad_input_is_named(options, message):
     with pytest.raises(ParseError, match=message):
-        build_status(pod(), None, **options)
+        build_status(pod(), holding(), **options)
+
+
+def test_no_inspection_is_not_an_empty_pod():
+    with pytest.raises(ParseError, match=r"pass InspectedPod\(uid=...\)"):
+        build_status(pod(), None, now=0)
+
+
+def test_another_pods_inspection_is_refused():
+    with pytest.raises(ParseError, match="the pod's UID, 'mine'"):
+        build_status(pod("mine"), holding(run()), now=0)
+    assert build_status(pod(None), holding(run()), now=0).phase == "Running"
+
+
+def test_a_mirror_pod_takes_the_inspection_of_its_static_pod():
+    mirror = pod("given-by-the-api", static=True)
+    mirror["metadata"]["annotations"] |= {
+        "kubernetes.io/config.hash": "u",
+        "kubernetes.io/config.mirror": "u",
+    }
+    assert build_status(mirror, holding(run()), now=0).phase == "Running"
+
+
+def test_a_failed_inspection_changes_nothing():
+    def inspect_pod(listed):
+        raise OSError("the runtime is busy")
+
+    listing = [ListedPod("u", (ListedContainer("app0", State.RUNNING),))]
+    relister = Relister(SimpleNamespace(list_pods=lambda: listing, inspect_pod=inspect_pod))
+    assert relister.step().failed
+    manager, spec = StatusManager(), pod(restartPolicy="Never")
+    assert manager.update(spec, relister.cache.read("u").pod, now=0) is None
+    assert manager.get(spec) is None
+    live = manager.update(spec, holding(run()), now=1)
+    assert manager.update(spec, relister.cache.read("u").pod, now=2) is None
+    assert manager.get(spec) == live
 
 
 def test_any_clients_status_reads_the_same():
@@ -238,7 +282,7 @@ def test_a_terminal_phase_is_never_left():
 def test_retain_forgets_the_other_pods():
     manager = StatusManager()
     for uid in "abc":
-        manager.update(pod(uid), None, now=0)
+        manager.update(pod(uid), InspectedPod(uid=uid), now=0)
     manager.retain(["a", pod("b")])
     assert [uid for uid in "abc" if manager.get(uid)] == ["a", "b"]
 
@@ -260,7 +304,7 @@ def test_only_static_pods_get_their_live_status_and_no_object_changes():
         each["status"] = {"phase": "Pending", "message": "as given"}
     before = copy.deepcopy(pods)
     for each in pods[:2]:
-        manager.update(each, holding(run()), now=0)
+        manager.update(each, holding(run(), uid=each["metadata"]["uid"]), now=0)
     live, *others = manager.local_pods({"items": pods})
     assert (live.pod.uid, live.pod.phase, live.pod.container("app").id) == ("a", "Running", "app0")
     assert live.status.container("app").state == Running()

@@ -21,7 +21,7 @@ from nodekit.status._wire import Time, api_time
 
 def build_status(
     pod: object,
-    inspected: InspectedPod | None,
+    inspected: InspectedPod,
     previous: object = None,
     *,
     now: Time,
@@ -35,7 +35,7 @@ def build_status(
     """Return the status that the kubelet would give a pod.
 
     Args:
-        inspected: What the runtime holds of the pod, or `None` if it holds nothing.
+        inspected: What the runtime holds of the pod; `InspectedPod(uid=...)` if it holds nothing.
         previous: The last status. By default, the one that the pod came with.
         now: The time of day, for the start time and for conditions that change.
         started: The containers whose startup probe has passed.
@@ -47,9 +47,7 @@ def build_status(
     """
     spec, own = Pod.from_object(pod), PodStatus.from_object(pod)
     old = own if previous is None else PodStatus.from_object(previous)
-    inspected = InspectedPod(uid=spec.uid) if inspected is None else inspected
-    if not isinstance(inspected, InspectedPod):
-        raise expected("an InspectedPod, or None", inspected).within("inspected")
+    _check_inspection(spec, inspected)
     evidence = Evidence(
         pod=spec,
         inspected=inspected,
@@ -90,6 +88,16 @@ def build_status(
     ]
     status = attrs.evolve(status, conditions=[*status.conditions, *decided])
     return keep_times(status, old, api_time(now))
+
+
+def _check_inspection(pod: Pod, inspected: object) -> None:
+    # A failed inspection leaves `None`. Read as an empty pod, it could end a live one for good.
+    if not isinstance(inspected, InspectedPod):
+        hint = "pass InspectedPod(uid=...) for a pod that the runtime does not hold"
+        raise expected(f"an InspectedPod ({hint})", inspected).within("inspected")
+    # A UID that nodekit made up says nothing of what the runtime calls the pod.
+    if pod.declared_uid and inspected.uid != pod.uid:
+        raise expected(f"the pod's UID, {pod.uid!r}", inspected.uid).within("inspected", "uid")
 
 
 def _texts(items: Iterable[str]) -> tuple[str, ...]:

@@ -59,8 +59,13 @@ class StatusManager:
         waiting: Mapping[str, Waiting] = FrozenDict(),
         terminal: bool = False,
     ) -> VersionedStatus | None:
-        """Build a pod's status as `build_status` does. Return it if it changed, else `None`."""
+        """Build a pod's status as `build_status` does. Return it if it changed, else `None`.
+
+        If `inspected` is `None`, as after a failed inspection, nothing is known or changed.
+        """
         uid = Pod.from_object(pod).uid
+        if inspected is None:
+            return None
         with self._lock:
             latest = self._latest.get(uid)
             status = build_status(

@@ -110,8 +110,11 @@ class CRIClient:
 
     def inspect_pod(self, pod: ListedPod) -> InspectedPod:
         """Return a pod's statuses as they are now. What has gone since the listing is left out."""
+        if not isinstance(pod, ListedPod):
+            raise expected("a ListedPod, as list_pods() gives", pod)
+        labels = {pods.POD_UID: _text(pod.uid, "a pod's UID")}
         # A container's status does not name its sandbox; only a listing does.
-        found = self._call("list_containers", filter={"label_selector": {pods.POD_UID: pod.uid}})
+        found = self._call("list_containers", filter={"label_selector": labels})
         homes = {container.id: "" for container in pod.containers}
         homes |= {container.id: container.pod_sandbox_id for container in found.containers}
         sandbox_ids = {*(sandbox.id for sandbox in pod.sandboxes), *homes.values()} - {""}
@@ -146,6 +149,7 @@ class CRIClient:
 
     def image(self, reference: str) -> Image | None:
         """Return the image with this name or id, or `None` if the node does not have it."""
+        reference = _text(reference, "an image's name or id")
         try:
             reply = self._call("image_status", image={"image": reference})
         except NotFoundError:  # CRI asks for an empty reply, but not every runtime gives one.
@@ -174,12 +178,11 @@ class CRIClient:
 
         The runtime ends it after `timeout`, by default the client's, rounded up to a second.
         """
-        if isinstance(command, str) or not command:
-            raise expected("a program and its arguments, such as ['ls', '/']", command)
+        words = _command(command)
         limit = self._connection.timeout if timeout is None else _positive(timeout)
         seconds = math.ceil(limit.seconds)
         reply = self._call(
-            "exec_sync", id=_id(container_id), cmd=command, timeout=seconds, extra_seconds=seconds
+            "exec_sync", id=_id(container_id), cmd=words, timeout=seconds, extra_seconds=seconds
         )
         return ExecResult(exit_code=reply.exit_code, stdout=reply.stdout, stderr=reply.stderr)
 
@@ -247,4 +250,22 @@ def _id(text: str) -> str:
     bare = text.rpartition("://")[2] if isinstance(text, str) else ""
     if not bare:
         raise expected("the id of a container or sandbox", text)
-    return bare
+    return _text(bare, "an id")
+
+
+def _command(command: object) -> list[str]:
+    words: list[object] = []
+    if isinstance(command, Iterable) and not isinstance(command, str | bytes):
+        words = list(command)
+    if not words:
+        raise expected("a program and its arguments, such as ['ls', '/']", command)
+    return [_text(word, "each word of a command") for word in words]
+
+
+def _text(text: object, what: str) -> str:
+    """Protobuf sends UTF-8, which has no place for a surrogate."""
+    if isinstance(text, str):
+        with contextlib.suppress(UnicodeEncodeError):
+            text.encode()
+            return text
+    raise expected(f"{what} as valid Unicode text", text)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
-import socket
 import threading
 from typing import Any
 
+from nodekit._support.doorbell import Doorbell
 from nodekit.runtime._cri.connection import Connection
 from nodekit.runtime._errors import RuntimeCallError
 
@@ -21,28 +20,24 @@ class EventWakeup:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._sender, self._receiver = socket.socketpair()
-        self._sender.setblocking(False)
-        self._receiver.setblocking(False)
+        self._doorbell = Doorbell()
         self._closed = threading.Event()
         self._stream: Any = None
         self._thread = threading.Thread(target=self._run, name="nodekit-cri-events", daemon=True)
         self._thread.start()
 
     def fileno(self) -> int:
-        return self._receiver.fileno()
+        return self._doorbell.fileno()
 
     def drain(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self._receiver.recv(65536)
+        self._doorbell.drain()
 
     def close(self) -> None:
         self._closed.set()
         if self._stream is not None:
             self._stream.cancel()
         self._thread.join()
-        self._sender.close()
-        self._receiver.close()
+        self._doorbell.close()
 
     def _run(self) -> None:
         while not self._closed.is_set():
@@ -59,5 +54,4 @@ class EventWakeup:
             if self._closed.is_set():  # `close` came too early to see this stream.
                 return
             for _ in self._stream:
-                with contextlib.suppress(BlockingIOError):  # Full, so readable already.
-                    self._sender.send(b"!")
+                self._doorbell.ring()
