@@ -180,7 +180,7 @@ def test_a_named_hierarchy_has_no_say_in_what_exists_but_is_cleaned_up(boot, nam
     assert tree.exists(POD)
     assert not (mount / "kubepods").exists()
 
-    (mount / "kubepods/pod2").mkdir(parents=True)
+    os.makedirs(mount / "kubepods/pod2")  # On Python 3.10, Path.mkdir bypasses the fake.
     assert not tree.exists("kubepods/pod2")
     assert tree.children("kubepods") == ["/kubepods/burstable"]
     tree.remove("kubepods")
