@@ -50,6 +50,8 @@ class Container:
     )
     """Its own `restartPolicy`, unless that only marks it as a sidecar."""
     restart_rules: tuple[RestartRule, ...] = attrs.field(default=(), kw_only=True)
+    running_limits: ResourceList | None = attrs.field(default=None, kw_only=True)
+    """The limits that its status reports. During a resize they lag behind `limits`."""
     has_startup_probe: bool = attrs.field(default=False, kw_only=True)
     has_readiness_probe: bool = attrs.field(default=False, kw_only=True)
 
@@ -75,6 +77,7 @@ def read_container(fields: Fields, statuses: Mapping[str, Fields], *, init: bool
         limits=limits,
         kind=kind,
         allocated=read_resource_list(status, "allocatedResources") if status else NOTHING,
+        running_limits=_running_limits(status) if status else None,
         id=_running_id(status) if status else None,
         image=fields.get("image", scalars.scalar_text, ""),
         mounts=tuple(map(read_mount, fields.children("volumeMounts"))),
@@ -83,6 +86,10 @@ def read_container(fields: Fields, statuses: Mapping[str, Fields], *, init: bool
         has_startup_probe=fields.raw("startupProbe") is not None,
         has_readiness_probe=fields.raw("readinessProbe") is not None,
     )
+
+
+def _running_limits(status: Fields) -> ResourceList | None:
+    return status.optional("resources", lambda resources: read_resource_list(resources, "limits"))
 
 
 def _running_id(status: Fields) -> str | None:

@@ -6,9 +6,9 @@ import argparse
 
 import attrs
 
-from nodekit import manifests
 from nodekit.cli._options import AddParser, add_common_options
 from nodekit.cli._output import print_json, require_tables
+from nodekit.cli._pod_options import add_pod_options, load_pods
 from nodekit.node import doctor, open_host
 
 FINDINGS = 1
@@ -17,10 +17,9 @@ FINDINGS = 1
 def register(add_parser: AddParser) -> None:
     summary = "compare a node with what its pods and configuration call for; changes nothing"
     parser = add_parser("doctor", help=summary, description=summary)
-    parser.add_argument(
-        "pods",
-        nargs="*",
-        metavar="PODS",
+    add_pod_options(
+        parser,
+        required=False,
         help="all of the node's pods, from the kubelet's /pods or kubectl; - for stdin",
     )
     parser.add_argument(
@@ -31,7 +30,7 @@ def register(add_parser: AddParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    found = manifests.load(*args.pods) if args.pods else None
+    found = load_pods(args) if args.pods else None
     with open_host(args.root) as host:
         report = doctor(host, pods=found, config=args.config)
     report = attrs.evolve(report, notes=(*(found.notes if found else ()), *report.notes))

@@ -15,6 +15,7 @@ from nodekit._thresholds import Signal
 from nodekit.cgroups import Driver, WeightFormula, detect_driver, read_summary
 from nodekit.cli._options import AddParser, add_common_options, argument
 from nodekit.cli._output import print_json, require_tables
+from nodekit.cli._pod_options import add_pod_options, load_pods
 from nodekit.cpumanager import CheckpointError, CheckpointFile, State
 from nodekit.eviction import Condition
 from nodekit.node import Node, explain, open_host
@@ -24,9 +25,7 @@ def register(add_parser: AddParser) -> None:
     summary = "show what the node would do with these pods, taken in order onto an empty node"
     parser = add_parser("explain", help=summary, description=summary)
     option = parser.add_argument
-    option(
-        "pods", nargs="+", metavar="PODS", help="YAML or JSON files, directories, or - for stdin"
-    )
+    add_pod_options(parser, help="YAML or JSON files, directories, or - for stdin", required=True)
     option("--config", metavar="FILE", help="a KubeletConfiguration, or the output of /configz")
     option(
         "--stats",
@@ -71,7 +70,7 @@ def register(add_parser: AddParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    found = manifests.load(*args.pods)
+    found = load_pods(args)
     stats = None if args.stats is None else _load_stats(args.stats)
     with open_host(args.root) as host:
         node = _node(args, host)
