@@ -63,6 +63,13 @@ class _Draft:
                 container, for_pod or self._align(container)
             )
 
+    def _demand(self, container: Container | None) -> int:
+        """How many CPUs a container qualifies for, or the whole pod."""
+        from_status = self._settings.count_from_status
+        if container is None:
+            return pod_demand(self._pod, from_status=from_status)
+        return container_demand(self._pod, container, from_status=from_status)
+
     def _align(self, container: Container | None) -> Alignment:
         """Merge everyone's hints for a container, or for the whole pod."""
         settings = self._settings
@@ -79,12 +86,12 @@ class _Draft:
             search_limit=settings.search_limit,
         )
         if not alignment:
-            count = container_demand(self._pod, container) if container else pod_demand(self._pod)
+            count = self._demand(container)
             raise _rejections.misaligned(container, alignment, count, self._available, self._pools)
         return alignment
 
     def _container_hints(self, container: Container) -> Iterable[Hint] | None:
-        count, own = container_demand(self._pod, container), self.held.get(container.name)
+        count, own = self._demand(container), self.held.get(container.name)
         if not count or self._settings.policy is Policy.NONE:
             return None
         if own is None:
@@ -92,12 +99,12 @@ class _Draft:
         return self._hints(count, own, CPUSet()) if len(own) == count else []
 
     def _pod_hints(self) -> Iterable[Hint] | None:
-        count, own = pod_demand(self._pod), CPUSet()
+        count, own = self._demand(None), CPUSet()
         if not count or self._settings.policy is Policy.NONE:
             return None
         for container in self._pod.all_containers:
             if (cpus := self.held.get(container.name)) is not None:
-                if len(cpus) != container_demand(self._pod, container):
+                if len(cpus) != self._demand(container):
                     return []
                 own |= cpus
         if len(own) == count:
@@ -115,9 +122,10 @@ class _Draft:
 
     def _place(self, container: Container, alignment: Alignment) -> Placement:
         is_static = self._settings.policy is Policy.STATIC
-        if reason := why_shared(self._pod, container) if is_static else _POLICY_NONE:
+        shared = why_shared(self._pod, container, from_status=self._settings.count_from_status)
+        if reason := shared if is_static else _POLICY_NONE:
             return Placement(cpus=None, reason=reason, alignment=alignment)
-        count, cpus = container_demand(self._pod, container), self.held.get(container.name)
+        count, cpus = self._demand(container), self.held.get(container.name)
         if self._settings.full_cores_only and not (cpus and self._settings.keep_running_pods):
             self._require_whole_cores(container, count)
         reason, exact = _KEPT, True

@@ -80,6 +80,8 @@ class Settings:
     """`distribute-cpus-across-cores`."""
     align_by_socket: bool = attrs.field(default=False, converter=scalars.boolean)
     """`align-by-socket`."""
+    count_from_status: bool = attrs.field(default=True, converter=scalars.boolean)
+    """Count a container's CPUs from its `allocatedResources`, if it has any. 1.36 never does."""
 
     topology_policy: TopologyPolicy = attrs.field(
         default=TopologyPolicy.NONE, converter=TopologyPolicy

@@ -15,6 +15,7 @@ __all__ = [
     "Relist",
     "RelistHealth",
     "Relister",
+    "Settings",
     "StatusCache",
     "WhenFull",
 ]
@@ -26,10 +27,12 @@ if TYPE_CHECKING:
     from nodekit.pleg._prometheus import PrometheusCollector
     from nodekit.pleg._relister import PodRuntime, Relister, WhenFull
     from nodekit.pleg._report import Relist
+    from nodekit.pleg._settings import Settings
     from nodekit.pleg._verdict import Call, HealthVerdict
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
+        "._settings",
         "._verdict",
         "._health",
         "._events",

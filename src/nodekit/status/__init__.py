@@ -12,6 +12,7 @@ __all__ = [
     "PodCondition",
     "PodStatus",
     "Running",
+    "Settings",
     "StatusManager",
     "Terminated",
     "VersionedStatus",
@@ -31,9 +32,11 @@ if TYPE_CHECKING:
     from nodekit.status._manager import StatusManager, VersionedStatus
     from nodekit.status._phase import PhaseDecision, decide_phase
     from nodekit.status._pod_status import Phase, PodCondition, PodStatus
+    from nodekit.status._settings import Settings
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
+        "._settings",
         "._container_status",
         "._pod_status",
         "._phase",

@@ -16,6 +16,7 @@ from nodekit.status._containers import Evidence
 from nodekit.status._history import KUBELET_CONDITIONS, keep_terminal_phase, keep_times
 from nodekit.status._phase import decide_phase
 from nodekit.status._pod_status import PodCondition, PodStatus
+from nodekit.status._settings import DEFAULTS, Settings
 from nodekit.status._wire import Time, api_time
 
 
@@ -30,7 +31,7 @@ def build_status(
     waiting: Mapping[str, Waiting] = FrozenDict(),
     terminal: bool = False,
     host_ips: Iterable[str] = (),
-    container_restart_rules: bool = False,
+    settings: Settings = DEFAULTS,
 ) -> PodStatus:
     """Return the status that the kubelet would give a pod.
 
@@ -43,7 +44,7 @@ def build_status(
         waiting: Why containers could not be started, by name.
         terminal: The pod has been stopped for good, so nothing restarts.
         host_ips: The node's addresses, the primary one first.
-        container_restart_rules: The feature gate `ContainerRestartRules`.
+        settings: Which restart rules the kubelet knows.
     """
     spec, own = Pod.from_object(pod), PodStatus.from_object(pod)
     old = own if previous is None else PodStatus.from_object(previous)
@@ -55,7 +56,7 @@ def build_status(
         started={spec.container(name).name for name in _texts(started)},
         ready={spec.container(name).name for name in _texts(ready)},
         waiting={spec.container(name).name: state for name, state in waiting.items()},
-        own_rules=container_restart_rules,
+        settings=settings,
     )
     node_ips = _texts(host_ips) or old.host_ips
     status = PodStatus(
@@ -72,7 +73,7 @@ def build_status(
         status,
         terminal=terminal,
         has_initialized=_has_initialized(spec, inspected),
-        container_restart_rules=container_restart_rules,
+        settings=settings,
     )
     status = attrs.evolve(status, phase=decision.phase, why=decision.reason)
     if status.phase is old.phase:

@@ -21,6 +21,7 @@ from nodekit.status._container_status import (
 )
 from nodekit.status._phase import would_restart
 from nodekit.status._pod_status import PodStatus
+from nodekit.status._settings import Settings
 
 _BINARY = Quantity("1Ki").format
 
@@ -65,7 +66,7 @@ class Evidence:
     started: Collection[str]
     ready: Collection[str]
     waiting: Mapping[str, Waiting]
-    own_rules: bool
+    settings: Settings
 
     def status_of(self, container: Container) -> ContainerStatus:
         runs = [run for run in self.inspected.containers if run.name == container.name]
@@ -107,10 +108,9 @@ class Evidence:
             return False
         if not isinstance(status.state, Terminated):
             return True
-        code = status.state.exit_code
-        if code == 0 and container.kind is not ContainerKind.APP:
+        if status.state.exit_code == 0 and container.kind is not ContainerKind.APP:
             return False
-        return would_restart(self.pod, container, code, own_rules=self.own_rules)
+        return would_restart(self.pod, container, status.state, self.settings)
 
     def _with_probes(
         self, container: Container, status: ContainerStatus, old: ContainerStatus

@@ -17,6 +17,7 @@ from nodekit.status._container_status import Waiting
 from nodekit.status._history import keep_terminal_phase, keep_times
 from nodekit.status._local import LocalPod, with_status
 from nodekit.status._pod_status import PodStatus
+from nodekit.status._settings import DEFAULTS, Settings
 from nodekit.status._wire import Time, api_time
 
 
@@ -37,14 +38,12 @@ class StatusManager:
 
     Args:
         host_ips: The node's addresses, the primary one first.
-        container_restart_rules: The feature gate `ContainerRestartRules`.
+        settings: Which restart rules the kubelet knows.
     """
 
-    def __init__(
-        self, *, host_ips: Iterable[str] = (), container_restart_rules: bool = False
-    ) -> None:
+    def __init__(self, *, host_ips: Iterable[str] = (), settings: Settings = DEFAULTS) -> None:
         self._host_ips = (host_ips,) if isinstance(host_ips, str) else tuple(host_ips)
-        self._container_restart_rules = container_restart_rules
+        self.settings = settings
         self._lock = threading.RLock()
         self._latest: dict[str, VersionedStatus] = {}
 
@@ -78,7 +77,7 @@ class StatusManager:
                 waiting=waiting,
                 terminal=terminal,
                 host_ips=self._host_ips,
-                container_restart_rules=self._container_restart_rules,
+                settings=self.settings,
             )
             return self._record(uid, status)
 

@@ -12,6 +12,9 @@ from nodekit._pod.restarting import RestartPolicy
 from nodekit._reason import Reason
 from nodekit.status._container_status import ContainerStatus, Running, Terminated
 from nodekit.status._pod_status import Phase, PodStatus
+from nodekit.status._settings import DEFAULTS, Settings
+
+RESTARTING_ALL = "RestartingAllContainers"
 
 _RULES = {
     "init-failed": (Phase.FAILED, "init containers failed and will not restart: {containers}"),
@@ -44,7 +47,7 @@ def decide_phase(
     *,
     terminal: bool = False,
     has_initialized: bool = False,
-    container_restart_rules: bool = False,
+    settings: Settings = DEFAULTS,
 ) -> PhaseDecision:
     """Return the phase that a pod's container statuses imply, whatever phase it has now.
 
@@ -52,13 +55,13 @@ def decide_phase(
         status: Holds the container statuses. By default, the pod's own.
         terminal: The pod has been stopped for good, so nothing restarts.
         has_initialized: The runtime holds an app container in the pod's current sandbox.
-        container_restart_rules: The feature gate `ContainerRestartRules`.
+        settings: Which restart rules the kubelet knows.
     """
     spec = Pod.from_object(pod)
     given = PodStatus.from_object(pod if status is None else status)
     # The kubelet never takes a static pod as stopped for good: its file may come back.
     may_restart = not terminal or spec.is_static
-    for code, names in _matches(spec, given, has_initialized, may_restart, container_restart_rules):
+    for code, names in _matches(spec, given, has_initialized, may_restart, settings):
         if names:
             phase, sentence = _RULES[code]
             return PhaseDecision(phase, Reason(code, sentence, containers=names))
@@ -66,8 +69,11 @@ def decide_phase(
     return PhaseDecision(Phase.SUCCEEDED, reason)
 
 
-def would_restart(pod: Pod, container: Container, exit_code: int, *, own_rules: bool) -> bool:
-    policy = pod.restart_policy
+def would_restart(pod: Pod, container: Container, ending: Terminated, settings: Settings) -> bool:
+    if settings.restart_all_containers and ending.reason == RESTARTING_ALL:
+        return True
+    policy, exit_code = pod.restart_policy, ending.exit_code
+    own_rules = settings.container_restart_rules
     if own_rules and container.kind is ContainerKind.SIDECAR:
         return True
     if own_rules and container.restart_policy:
@@ -78,7 +84,7 @@ def would_restart(pod: Pod, container: Container, exit_code: int, *, own_rules: 
 
 
 def _matches(
-    pod: Pod, status: PodStatus, has_initialized: bool, may_restart: bool, own_rules: bool
+    pod: Pod, status: PodStatus, has_initialized: bool, may_restart: bool, settings: Settings
 ) -> Iterator[tuple[str, list[str]]]:
     """Yield each rule in order, with the containers that it applies to."""
     statuses = {
@@ -93,8 +99,8 @@ def _matches(
     codes = {name: each.ending.exit_code for name, each in statuses.items() if each.ending}
     restarting = {
         name
-        for name, code in codes.items()
-        if would_restart(pod, pod.container(name), code, own_rules=own_rules)
+        for name, each in statuses.items()
+        if each.ending and would_restart(pod, pod.container(name), each.ending, settings)
     }
 
     yield "init-failed", [name for name in inits if codes.get(name) and name not in restarting]
@@ -111,7 +117,7 @@ def _matches(
     if may_restart:
         # The kubelet asks this of the exit code only under ContainerRestartRules, where an
         # OnFailure pod that is backing off after code 0 therefore fails.
-        if not own_rules and pod.restart_policy is RestartPolicy.ON_FAILURE:
+        if not settings.container_restart_rules and pod.restart_policy is RestartPolicy.ON_FAILURE:
             restarting.update(failed)
         yield "containers-restarting", [name for name in apps if name in restarting]
     yield "containers-failed", failed

@@ -1,14 +1,19 @@
-from nodekit.status import decide_conditions, decide_phase
+from nodekit.status import Settings, decide_conditions, decide_phase
 from tests.conformance.replay import reader
 
 
 @reader
 def phase_conditions(case, corpus):
+    gates = case.get("featureGates", {})
+    settings = Settings(
+        container_restart_rules=gates.get("ContainerRestartRules", False),
+        restart_all_containers=gates.get("RestartAllContainersOnContainerExits", False),
+    )
     phase = decide_phase(
         case["pod"],
         terminal=case["terminal"],
         has_initialized=case["hasInitialized"],
-        container_restart_rules=case.get("featureGates", {}).get("ContainerRestartRules", False),
+        settings=settings,
     ).phase
     conditions = {
         name: {"status": each.status, "reason": each.reason, "message": each.message}

@@ -1,0 +1,20 @@
+"""What differs between kubelets in how a pod's status is decided."""
+
+from __future__ import annotations
+
+import attrs
+
+from nodekit._support import scalars
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """Plain settings. `nodekit.config` builds them from a kubelet's version and gates."""
+
+    container_restart_rules: bool = attrs.field(default=False, converter=scalars.boolean)
+    """`ContainerRestartRules`: a container's own restart policy and rules count."""
+    restart_all_containers: bool = attrs.field(default=False, converter=scalars.boolean)
+    """`RestartAllContainersOnContainerExits`: one stopped to restart its pod comes back."""
+
+
+DEFAULTS = Settings()
