@@ -1,22 +1,44 @@
 """Feature gates with Kubernetes' rules: the kubelet's own gates, or your program's.
 
+>>> from nodekit.featuregates import FeatureGates
 >>> gates = FeatureGates.kubernetes("1.34").with_overrides("MemoryQoS=true")
 >>> gates["MemoryQoS"]
 True
 """
 
-from nodekit.featuregates._catalogue import KUBERNETES_RELEASES
-from nodekit.featuregates._gates import FeatureGates, UnknownGateError
-from nodekit.featuregates._spec import GateSpec, Stage
-from nodekit.featuregates._state import GateState
-from nodekit.featuregates._version import Version
+from typing import TYPE_CHECKING
+
+from nodekit._support.lazy import lazy_exports
 
 __all__ = [
     "KUBERNETES_RELEASES",
     "FeatureGates",
+    "FeatureGatesAction",
+    "GateCheck",
+    "GateProblem",
     "GateSpec",
     "GateState",
     "Stage",
     "UnknownGateError",
     "Version",
+    "merge_overrides",
+    "override_gates",
 ]
+
+if TYPE_CHECKING:
+    from nodekit.featuregates._action import FeatureGatesAction
+    from nodekit.featuregates._catalogue import KUBERNETES_RELEASES
+    from nodekit.featuregates._check import GateCheck
+    from nodekit.featuregates._gates import FeatureGates, UnknownGateError
+    from nodekit.featuregates._overrides import merge_overrides
+    from nodekit.featuregates._problem import GateProblem
+    from nodekit.featuregates._scoped import override_gates
+    from nodekit.featuregates._spec import GateSpec, Stage
+    from nodekit.featuregates._state import GateState
+    from nodekit.featuregates._version import Version
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        *("._version", "._spec", "._overrides", "._catalogue", "._gates", "._state"),
+        *("._problem", "._check", "._scoped", "._action"),
+    )

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nodekit._errors import NodekitError, ParseError, expected, raise_problems
 from nodekit._reason import Reason
 from nodekit._support.frozen import FrozenDict
-from nodekit.featuregates import _catalogue, _rules
-from nodekit.featuregates._overrides import Overrides, read_overrides
-from nodekit.featuregates._registry import Declarations, Dependencies, declare
+from nodekit.featuregates import _catalogue, _explain, _rules
+from nodekit.featuregates._overrides import Overrides, Request, Sources, read_requests, read_sources
+from nodekit.featuregates._registry import Declarations, Dependencies, Registry, declare
 from nodekit.featuregates._state import GateState
+from nodekit.featuregates._unknown import diagnose
 from nodekit.featuregates._version import Version, VersionLike
+
+if TYPE_CHECKING:
+    from nodekit.featuregates._check import GateCheck
 
 
 class UnknownGateError(NodekitError, KeyError):
@@ -37,7 +40,7 @@ class FeatureGates(Mapping[str, bool]):
         ParseError: With the code `invalid-gate`, or `dependency` if the defaults break one.
     """
 
-    __slots__ = ("_overrides", "_registry", "_settings", "_values", "_version")
+    __slots__ = ("_layers",)  # One resolution, and one more for each open `override_gates`.
 
     def __init__(
         self,
@@ -46,24 +49,33 @@ class FeatureGates(Mapping[str, bool]):
         version: VersionLike | None = None,
         dependencies: Dependencies | None = None,
     ) -> None:
-        self._registry = declare(gates, dependencies or {}, version)
-        self._resolve(self._registry.release, overrides={}, earlier={})
+        registry = declare(gates, dependencies or {}, version)
+        self._layers = [_resolve(registry, registry.release, {}, {})]
 
     @classmethod
-    def kubernetes(cls, version: VersionLike = "1.34") -> FeatureGates:
+    def kubernetes(
+        cls, version: VersionLike = "1.34", *, allow_unknown: bool = False
+    ) -> FeatureGates:
         """Return the gates that the kubelet of this release knows, at their defaults.
+
+        Args:
+            allow_unknown: Accept gates that the catalogue lacks, and let its newest release
+                stand in for a later one. `warnings` tells of both.
 
         Raises:
             ParseError: With the code `invalid-version` or `unknown-release`.
         """
-        gates, dependencies = _catalogue.load(Version(version))
-        return cls(gates, version=version, dependencies=dependencies)
+        registry = _catalogue.registry(Version(version), allow_unknown=allow_unknown)
+        return cls._of(_resolve(registry, registry.release, {}, {}))
 
-    def with_overrides(self, overrides: Overrides, *, sticky_groups: bool = True) -> FeatureGates:
+    def with_overrides(
+        self, overrides: Overrides, *, source: str | None = None, sticky_groups: bool = True
+    ) -> FeatureGates:
         """Return a set with these values laid over the present ones.
 
         Args:
             overrides: A mapping of names to booleans, or text such as `A=true,B=false`.
+            source: Where they come from, such as a file's name, for `explain` and errors.
             sticky_groups: Whether gates keep what an earlier `AllAlpha` or `AllBeta` gave
                 them, as in the kubelet. If false, they follow its latest value.
 
@@ -71,11 +83,19 @@ class FeatureGates(Mapping[str, bool]):
             ParseError: With every problem. The codes are `missing-value`, `bad-bool`,
                 `unknown`, `locked`, `not-yet-available` and `dependency`.
         """
-        values, problems = read_overrides(overrides)
-        earlier = self._settings if sticky_groups else {}
-        result = copy.copy(self)
-        result._resolve(self._version, {**self._overrides, **values}, earlier, problems)
-        return result
+        return self._updated(*read_requests([(source, overrides)]), sticky_groups)
+
+    def with_sources(self, sources: Sources, *, sticky_groups: bool = True) -> FeatureGates:
+        """Merge several sources, later over earlier, and apply them as one update.
+
+        Args:
+            sources: Each source's name, and its overrides.
+            sticky_groups: As for `with_overrides`.
+
+        Raises:
+            ParseError: As `with_overrides` does, with each problem under its source's name.
+        """
+        return self._updated(*read_sources(sources), sticky_groups)
 
     def emulating(self, version: VersionLike) -> FeatureGates:
         """Return a set with the stages, defaults and locks of an earlier version.
@@ -84,104 +104,175 @@ class FeatureGates(Mapping[str, bool]):
             ParseError: If the version is later than `release`, or the overrides made so far
                 are not allowed there.
         """
-        version = Version(version)
+        now, version = self._resolution, Version(version)
         if version > self.release:
             what = f"a version to emulate that is no later than {self.release}"
             raise expected(what, str(version), code="invalid-version")
-        result = copy.copy(self)
-        result._resolve(version, self._overrides, earlier={})
-        return result
+        return self._of(_resolve(now.registry, version, now.requests, {}))
+
+    def check_sources(self, sources: Sources) -> GateCheck:
+        """Apply what is allowed of these sources, and return the refusals as data.
+
+        A gate that is known to be removed is a problem even where unknown gates are allowed.
+
+        Raises:
+            ParseError: If a source cannot be read: `missing-value` or `bad-bool`.
+        """
+        now = self._resolution
+        requests, unreadable = read_sources(sources)
+        raise_problems(unreadable)
+        return self._check(now.registry, now.version, {**now.requests, **requests}, now.settings)
+
+    def check_upgrade(self, version: VersionLike, *, allow_unknown: bool = False) -> GateCheck:
+        """Return what a later kubelet would refuse of these overrides, and what would flip.
+
+        Args:
+            allow_unknown: As for `kubernetes`. It also holds if this set was made with it.
+
+        Raises:
+            ParseError: With the code `invalid-version` or `unknown-release`, or `not-kubernetes`
+                for a set of your own gates.
+        """
+        now, version = self._resolution, Version(version)
+        if now.registry.catalogued is None:
+            message = "only a set from FeatureGates.kubernetes() knows the gates of later releases"
+            raise ParseError(message, code="not-kubernetes")
+        if version < self.release:
+            what = f"a release to upgrade to that is no earlier than {self.release}"
+            raise expected(what, str(version), code="invalid-version")
+        allow_unknown = now.registry.allow_unknown or allow_unknown
+        registry = _catalogue.registry(version, allow_unknown=allow_unknown)
+        return self._check(registry, version, {**now.requests, **now.refused}, {}, before=now)
 
     @property
     def release(self) -> Version:
-        """The release that declares these gates."""
-        return self._registry.release
+        """The release that these gates are for."""
+        return self._resolution.registry.release
 
     @property
     def version(self) -> Version:
         """The version whose specs apply: the release, unless another is being emulated."""
-        return self._version
+        return self._resolution.version
 
     @property
     def overrides(self) -> Mapping[str, bool]:
         """The latest value asked for under each name."""
-        return self._overrides
+        return FrozenDict({name: asked.value for name, asked in self._resolution.requests.items()})
 
     @property
     def changed(self) -> Mapping[str, bool]:
-        """The gates that differ from their defaults."""
+        """The gates that differ from their defaults. An unknown gate's default is off."""
+        now = self._resolution
         return {
             name: value
-            for name, value in self._values.items()
-            if value != self._registry.default(name, self._version)
+            for name, value in now.values.items()
+            if value != now.registry.default(name, now.version)
         }
 
     @property
     def warnings(self) -> tuple[Reason, ...]:
-        """One for each GA or deprecated gate set by name, with the facts `gate` and `stage`."""
-        return tuple(
-            warning
-            for name in sorted(self._overrides)
-            if (warning := _rules.warning(name, self._registry.spec(name, self._version)))
-        )
+        """What was accepted but needs attention.
+
+        The codes are `will-be-removed`, for a GA or deprecated gate set by name, and with
+        `allow_unknown`, `unknown-gate` and `newer-release`.
+        """
+        return tuple(_explain.warnings(self._resolution))
 
     def explain(self, name: str) -> GateState:
         """Return a gate's value, its stage and why it has that value."""
-        enabled = self[name]
-        spec = self._registry.spec(name, self._version)
-        return GateState(
-            name=name,
-            enabled=enabled,
-            stage=spec.stage if spec else None,
-            default=self._registry.default(name, self._version),
-            locked=spec is not None and spec.locked,
-            dependencies=self._registry.dependencies.get(name, ()),
-            reason=_rules.why(self._registry, self._version, name, self._settings.get(name)),
-        )
+        if name not in self:
+            raise self._unknown(name)
+        return _explain.state(self._resolution, name)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the versions, every gate's state and the warnings, ready for JSON."""
         return {
             "release": str(self.release),
-            "version": str(self._version),
+            "version": str(self.version),
             "gates": [self.explain(name).to_dict() for name in self],
             "warnings": [warning.to_dict() for warning in self.warnings],
         }
 
     def __getitem__(self, name: str) -> bool:
         try:
-            return self._values[name]
+            return self._layers[-1].values[name]
         except KeyError:
-            message = _rules.unknown_message(self._registry, name)
-            raise UnknownGateError(message, code="unknown") from None
+            raise self._unknown(name) from None
+
+    # Mapping's own `in` and `get` would word an error, suggestion and all, at every miss.
+    def __contains__(self, name: object) -> bool:
+        return name in self._resolution.values
+
+    if not TYPE_CHECKING:  # Type checkers keep Mapping's overloads.
+
+        def get(self, key, default=None):
+            """Return a gate's value, or `default` if the set has no such gate."""
+            return self._resolution.values.get(key, default)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
+        return iter(self._resolution.values)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self._resolution.values)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self._values.items()))
+        return hash(frozenset(self))  # Names alone, so that `override_gates` cannot change it.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._of, (self._resolution,)  # A copy must not share the list of layers.
 
     def __repr__(self) -> str:
-        emulating = "" if self._version == self.release else f" emulating {self._version}"
-        return f"<FeatureGates {self.release}{emulating}, overrides {self._overrides}>"
+        emulating = "" if self.version == self.release else f" emulating {self.version}"
+        return f"<FeatureGates {self.release}{emulating}, overrides {self.overrides}>"
 
-    def _resolve(
+    @classmethod
+    def _of(cls, resolution: _rules.Resolution) -> FeatureGates:
+        gates = cls.__new__(cls)
+        gates._layers = [resolution]
+        return gates
+
+    @property
+    def _resolution(self) -> _rules.Resolution:
+        return self._layers[-1]
+
+    def _unknown(self, name: str) -> UnknownGateError:
+        return UnknownGateError(str(diagnose(self._resolution.registry, name)), code="unknown")
+
+    def _updated(
+        self, requests: Mapping[str, Request], unreadable: Sequence[ParseError], sticky: bool
+    ) -> FeatureGates:
+        now = self._resolution
+        requests, earlier = {**now.requests, **requests}, now.settings if sticky else {}
+        return self._of(_resolve(now.registry, now.version, requests, earlier, unreadable))
+
+    def _check(
         self,
+        registry: Registry,
         version: Version,
-        overrides: Mapping[str, bool],
+        requests: Mapping[str, Request],
         earlier: Mapping[str, _rules.Setting],
-        problems: Sequence[ParseError] = (),
-    ) -> None:
-        """Fill in a set that no caller has seen yet, or raise."""
-        registry = self._registry
-        raise_problems([*problems, *_rules.refusals(registry, version, overrides)])
-        self._version = version
-        self._overrides = FrozenDict(overrides)
-        self._settings = _rules.settle(registry, version, overrides, earlier)
-        self._values = {name: registry.default(name, version) for name in registry.histories}
-        self._values.update((name, setting.value) for name, setting in self._settings.items())
-        # Checked last, because a refused override may have been the one to meet a dependency.
-        raise_problems(list(_rules.unmet_dependencies(registry, self._values)))
+        before: _rules.Resolution | None = None,
+    ) -> GateCheck:
+        from nodekit.featuregates._check import GateCheck, flips
+
+        after, problems = _rules.resolve(registry, version, requests, earlier, refuse_removed=True)
+        return GateCheck(
+            gates=self._of(after),
+            problems=(*problems, *_rules.unmet_dependencies(after)),
+            flips=tuple(flips(before, after)) if before else (),
+        )
+
+
+def _resolve(
+    registry: Registry,
+    version: Version,
+    requests: Mapping[str, Request],
+    earlier: Mapping[str, _rules.Setting],
+    unreadable: Sequence[ParseError] = (),
+) -> _rules.Resolution:
+    """Apply all of the requests, or raise."""
+    resolution, problems = _rules.resolve(registry, version, requests, earlier)
+    raise_problems([*unreadable, *(problem.to_error() for problem in problems)])
+    # Checked last, because a refused override may have been the one to meet a dependency.
+    raise_problems([problem.to_error() for problem in _rules.unmet_dependencies(resolution)])
+    return resolution

@@ -2,17 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeAlias
 
-from nodekit._errors import ParseError, expected, quote
+from nodekit._errors import ParseError, expected, quote, raise_problems
 from nodekit._support.scalars import boolean
 
 Overrides: TypeAlias = Mapping[str, bool | str] | str
+Sources: TypeAlias = Mapping[str, Overrides]
 
 
-def read_overrides(overrides: Overrides) -> tuple[dict[str, bool], list[ParseError]]:
-    """Return the values that can be read, and a problem for each that cannot, in order."""
+class Request(NamedTuple):
+    """A value asked for under a name, and who asked."""
+
+    value: bool
+    source: str | None
+
+
+def merge_overrides(*overrides: Overrides) -> dict[str, bool]:
+    """Merge a file's map and the texts of flags, name by name. Later ones win.
+
+    Names are not checked, since no release is involved yet.
+
+    >>> merge_overrides({"A": True, "B": True}, "B=false", "C=1")
+    {'A': True, 'B': False, 'C': True}
+
+    Raises:
+        ParseError: With every problem. The codes are `missing-value` and `bad-bool`.
+    """
+    requests, problems = read_requests((None, each) for each in overrides)
+    raise_problems(problems)
+    return {name: request.value for name, request in requests.items()}
+
+
+def read_sources(sources: Sources) -> tuple[dict[str, Request], list[ParseError]]:
+    if not isinstance(sources, Mapping):
+        what = "a mapping of source names to overrides, such as {'--feature-gates': 'A=true'}"
+        raise expected(what, sources)
+    return read_requests(sources.items())
+
+
+def read_requests(
+    layers: Iterable[tuple[str | None, Overrides]],
+) -> tuple[dict[str, Request], list[ParseError]]:
+    """Return the last request under each name, and a problem for each that cannot be read."""
+    requests: dict[str, Request] = {}
+    problems: list[ParseError] = []
+    for source, overrides in layers:
+        if not isinstance(source, str | None):
+            raise expected("a source's name as text, such as 'config.yaml'", source)
+        values, faults = _read(overrides)
+        requests.update((name, Request(value, source)) for name, value in values.items())
+        problems += (fault.within(source) if source else fault for fault in faults)
+    return requests, problems
+
+
+def _read(overrides: Overrides) -> tuple[dict[str, bool], list[ParseError]]:
     entries: list[tuple[str, bool, object]]
     if isinstance(overrides, str):
         pieces = (piece.partition("=") for piece in overrides.split(",") if piece)
@@ -20,7 +65,8 @@ def read_overrides(overrides: Overrides) -> tuple[dict[str, bool], list[ParseErr
     elif isinstance(overrides, Mapping):
         entries = [(name, True, value) for name, value in overrides.items()]
     else:
-        raise expected("a mapping of gate names to booleans, or 'A=true,B=false'", overrides)
+        what = "a mapping of gate names to booleans, or 'A=true,B=false'"
+        return {}, [expected(what, overrides)]
 
     values, problems = {}, []
     for name, has_value, value in entries:

@@ -27,10 +27,12 @@ class Registry:
     release: Version
     histories: Mapping[str, Sequence[GateSpec]]
     dependencies: Mapping[str, tuple[str, ...]]
+    catalogued: Version | None = None  # For Kubernetes' gates, the release whose list this is.
+    allow_unknown: bool = False
 
     def spec(self, name: str, version: Version) -> GateSpec | None:
-        """Return the spec in force, or None if the gate comes after this version."""
-        for spec in reversed(self.histories[name]):
+        """Return the spec in force, or None if the gate is unknown or comes after this version."""
+        for spec in reversed(self.histories.get(name, ())):
             if spec.since <= version:
                 return spec
         return None

@@ -42,3 +42,8 @@ class GateSpec:
         since: VersionLike = ALWAYS,
     ) -> None:
         self.__attrs_init__(Stage(stage), boolean(default), boolean(locked), Version(since))
+
+
+def since(spec: GateSpec) -> str:
+    """Return the end of a sentence about a spec, which is empty if it has no version."""
+    return "" if spec.since == ALWAYS else f" since {spec.since}"

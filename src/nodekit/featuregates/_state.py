@@ -15,8 +15,9 @@ class GateState:
     """One gate as a set sees it. It is true if the gate is on.
 
     Attributes:
-        stage: None if the gate is not yet available at the set's version.
+        stage: None if the gate is unknown, or not yet available at the set's version.
         dependencies: The gates that must be on while this one is.
+        source: The name of the source that set it, itself or through `AllAlpha` or `AllBeta`.
         reason: Its code is `default`, `locked`, `override`, `group` or `not-yet-available`.
     """
 
@@ -26,6 +27,7 @@ class GateState:
     default: bool
     locked: bool
     dependencies: tuple[str, ...]
+    source: str | None
     reason: Reason
 
     def __bool__(self) -> bool:
@@ -43,5 +45,6 @@ class GateState:
             "default": self.default,
             "locked": self.locked,
             "dependencies": list(self.dependencies),
+            "source": self.source,
             "reason": self.reason.to_dict(),
         }

@@ -1,4 +1,4 @@
-from nodekit.featuregates import FeatureGates
+from nodekit.featuregates import FeatureGates, merge_overrides
 from tests.conformance.replay import reader
 
 
@@ -11,3 +11,8 @@ def set(case, corpus):
         # The corpus holds the log of all steps.
         warnings |= {warning.facts["gate"]: warning.facts["stage"] for warning in gates.warnings}
     return {"changed": gates.changed, "warnings": warnings}
+
+
+@reader
+def precedence(case, corpus):
+    return merge_overrides(case["config"].get("featureGates", {}), *case["flags"])
