@@ -8,7 +8,17 @@ from pathlib import Path
 from benchmarks.harness import Context, calibrate
 from tests.conformance.replay import BUNDLED
 
-SUITES = ("ranking", "qos", "discovery", "allocation", "stats", "monitor", "relist", "imports")
+SUITES = (
+    "ranking",
+    "qos",
+    "discovery",
+    "allocation",
+    "stats",
+    "monitor",
+    "relist",
+    "imports",
+    "inputs",
+)
 
 
 def main():

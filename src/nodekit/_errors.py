@@ -5,6 +5,7 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Iterable, Sequence
 
+MAX_PROBLEMS = 100
 _PROBLEMS_SHOWN = 20
 
 
@@ -45,10 +46,12 @@ class ValidationError(ParseError):
 
     def __init__(self, problems: Iterable[ParseError]) -> None:
         self._problems = tuple(single for error in problems for single in error.problems)
-        lines = [f"{len(self._problems)} problems:"]
+        count = len(self._problems)
+        is_whole = count <= MAX_PROBLEMS  # Past that, readers stop looking.
+        lines = [f"{count} problems:" if is_whole else f"more than {MAX_PROBLEMS} problems:"]
         lines += (f"  {problem}" for problem in self._problems[:_PROBLEMS_SHOWN])
-        if len(self._problems) > _PROBLEMS_SHOWN:
-            lines.append(f"  and {len(self._problems) - _PROBLEMS_SHOWN} more")
+        if count > _PROBLEMS_SHOWN:
+            lines.append(f"  and {count - _PROBLEMS_SHOWN} more" if is_whole else "  and more")
         super().__init__("\n".join(lines), code=self._problems[0].code)
         self.lines = tuple(lines)
         self.args = (self._problems,)  # What pickle hands back to __init__.
@@ -67,6 +70,13 @@ class HostError(NodekitError):
 
 class MissingExtraError(NodekitError, ImportError):
     """A feature needs an optional dependency. The message names the extra to install."""
+
+
+def add_problem(problems: list[ParseError], error: ParseError) -> None:
+    """Record a fault, and stop the reading once there are too many to be worth collecting."""
+    problems += error.problems
+    if len(problems) > MAX_PROBLEMS:
+        raise ValidationError(problems[: MAX_PROBLEMS + 1]) from None
 
 
 def raise_problems(problems: Sequence[ParseError]) -> None:

@@ -230,4 +230,27 @@ def _keeps_decimal_spelling(digits: str, scale: int) -> bool:
 
 def _malformed(text: str, code: str) -> ParseError:
     suffixes = " ".join(filter(None, _DECIMAL_SUFFIXES + _BINARY_SUFFIXES))
-    return expected(f"{_EXAMPLES} (suffixes: {suffixes})", text, code=code)
+    error = expected(f"{_EXAMPLES} (suffixes: {suffixes})", text, code=code)
+    if advice := _advice(text):
+        return ParseError(f"{expected('a quantity', text).message}. {advice}", code=code)
+    return error
+
+
+def _advice(text: str) -> str | None:
+    """Name the usual slips. None is put right silently, because the API server refuses them."""
+    match = re.fullmatch(r"([0-9]+(?:[.,][0-9]+)?)(\s*)([A-Za-z]*)", text)
+    if not match:
+        return None
+    number, space, unit = match.groups()
+    if "," in number:
+        readings = [number.replace(",", ".")]
+        if re.fullmatch("[1-9][0-9]*,[0-9]{3}", number):
+            readings.append(number.replace(",", ""))
+        return f"A number has no comma: write {' or '.join(repr(n + unit) for n in readings)}"
+    if space and unit in _DECIMAL_SUFFIXES + _BINARY_SUFFIXES:
+        return f"Leave out the space: {number + unit!r}"
+    if size := re.fullmatch("([KMGTP])(I?)B?", unit.upper()):
+        binary, decimal = f"{number}{size[1]}i", number + size[1].replace("K", "k")
+        either = "" if size[2] else f" (powers of 1024) or {decimal!r} (powers of 1000)"
+        return f"There is no suffix {unit!r}: write {binary!r}{either}"
+    return None

@@ -54,7 +54,7 @@ def test_other_kinds_are_noted():
     ("text", "code", "says"),
     [
         ("# nothing", "no-pods", "found none"),
-        (stream({"kind": "Deployment"}), "no-pods", "found only 1 Deployment"),
+        (stream({"kind": "Deployment"}), "missing", "spec.template: missing"),
         (stream({"kind": "List", "items": [SERVICE]}), "no-pods", "found only 1 Service"),
         (stream(A | {"kind": "pod"}), "not-a-pod", "'Pod'; got 'pod'"),
         ("NAME READY STATUS", "not-a-pod", "got 'NAME READY STATUS'"),

@@ -79,7 +79,7 @@ def test_what_is_read(text, decoded):
         pytest.param("- " * 200_000, "too-large", "nested", id="deep YAML"),
         pytest.param("a: " + "[" * 500, "too-large", "nested", id="deep YAML in flow style"),
         pytest.param(f"[{'9' * 5000}]", "too-large", "1000 digits", id="a long JSON number"),
-        pytest.param(f"a: {'9' * 5000}", "syntax", "1000 digits", id="a long YAML number"),
+        pytest.param(f"a: {'9' * 5000}", "too-large", "1000 digits", id="a long YAML number"),
     ],
 )
 def test_what_is_refused_in_one_line_that_names_the_file(tmp_path, content, code, says):

@@ -43,7 +43,7 @@ def _tolerations(items: Iterable[Toleration]) -> tuple[Toleration, ...]:
 
 
 def _texts(items: Mapping[str, str]) -> Mapping[str, str]:
-    return FrozenDict(items)
+    return items if type(items) is FrozenDict else FrozenDict(items)  # Replicas share theirs.
 
 
 @attrs.frozen(kw_only=True)

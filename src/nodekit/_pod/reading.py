@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from nodekit._errors import ParseError, expected, quote, raise_problems
+from nodekit._errors import ParseError, add_problem, expected, quote, raise_problems
 from nodekit._pod.container import Container, read_container
 from nodekit._pod.pod import FINISHED, UNNAMED, Pod
 from nodekit._pod.qos_class import QoSClass
@@ -36,26 +36,27 @@ def pod_items(pods: object) -> Iterable[object]:
 
 def read_pods(pods: object) -> list[Pod]:
     """Read an iterable of pods, or any client's PodList."""
-    read, problems = [], []
+    read = []
+    problems: list[ParseError] = []
     for index, item in enumerate(pod_items(pods)):
         try:
             read.append(item if isinstance(item, Pod) else read_pod(item))
         except ParseError as error:
-            problems.append(error.within(f"pods[{index}]"))
+            add_problem(problems, error.within(f"pods[{index}]"))
     raise_problems(problems)
     return read
 
 
 def refuse_repeats(pods: Sequence[Pod]) -> None:
     first_with: dict[str, Pod] = {}
-    problems = []
+    problems: list[ParseError] = []
     for pod in pods:
         if earlier := first_with.get(pod.uid):
             fault = "is given twice"
             if earlier.full_name != pod.full_name:
                 fault = f"has the UID of {quote(earlier.full_name)}, {quote(pod.uid)}"
             message = f"pod {quote(pod.full_name)} {fault}; give each its own name and UID"
-            problems.append(ParseError(message, code="duplicate"))
+            add_problem(problems, ParseError(message, code="duplicate"))
         first_with.setdefault(pod.uid, pod)
     raise_problems(problems)
 
@@ -66,6 +67,13 @@ def read_pod(source: object) -> Pod:
         raise expected("'Pod'", kind, code="not-a-pod").within("kind")
     if pod.raw("spec") is None:
         raise expected("a pod, which has `spec.containers`", source, code="not-a-pod")
+    result = read_pod_fields(pod)
+    pod.finish()
+    return result
+
+
+def read_pod_fields(pod: Fields) -> Pod:
+    """Read a pod or a template of one. The caller's `finish()` raises the problems."""
     metadata, spec, status = pod.child("metadata"), pod.child("spec"), pod.child("status")
     spec.require("containers", "a list of at least one container")
     init_containers, containers = _read_containers(spec, status)
@@ -103,7 +111,6 @@ def read_pod(source: object) -> Pod:
         status_qos_class=status.get("qosClass", lambda text: QoSClass(text) if text else None),
     )
     _check_pod_level(result, spec)
-    pod.finish()
     return result
 
 

@@ -9,7 +9,7 @@ import attrs
 from nodekit._errors import ParseError, expected
 from nodekit._quantity import Quantity, QuantityLike
 from nodekit._support import scalars
-from nodekit._support.fields import Fields
+from nodekit._support.fields import Fields, suggesting
 from nodekit._support.frozen import FrozenDict
 
 HUGEPAGES = "hugepages-"
@@ -90,9 +90,10 @@ def read_resource_list(fields: Fields, name: str) -> ResourceList:
                 _page_size(resource)
             elif "/" not in resource:
                 what = f"{', '.join(_STANDARD)}, hugepages-SIZE, or a name with a domain and '/'"
-                raise expected(what, resource, code="unknown-resource")
-        except ParseError as error:
-            fields.report(name, error)
+                error = expected(what, resource, code="unknown-resource")
+                raise suggesting(error, resource, _STANDARD)
+        except ParseError as problem:
+            fields.report(name, problem)
     return ResourceList(amounts) if amounts else NOTHING
 
 

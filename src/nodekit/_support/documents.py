@@ -7,13 +7,14 @@ import json
 import os
 import re
 import sys
-from typing import Any
+from typing import Any, BinaryIO
 
 from nodekit._errors import ParseError, expected, quote
+from nodekit._support import json_loader, limits
 from nodekit._support.kernel import PathLike
 from nodekit._support.lazy import import_extra
 
-MAX_BYTES = 256 << 20
+MAX_BYTES = 128 << 20
 STDIN = "-"
 
 _MARKS = (
@@ -28,17 +29,29 @@ _SLIPS = (
     (r"(?:^|: |- )[ \t]*\{\{[-. ]", "this is a template; render it first, as `helm template` does"),
     (r"(?:^[ \t]*|:)\u00a0", "a no-break space (U+00A0) stands where a plain space should"),
 )
-_SPACE = re.compile(r"\s*")
+_JSON_START = re.compile(r"\s*[{\[]")
+_CHUNK = 1 << 20
 
 
 def display_name(path: PathLike) -> str:
     return "standard input" if path == STDIN else os.fspath(path)
 
 
+def read_text(path: PathLike) -> str:
+    """Return the text of a file, or of standard input for `-`, whatever its encoding."""
+    try:
+        return as_text(_read(path))
+    except ParseError as error:
+        raise error.within(display_name(path)) from None
+    except MemoryError:
+        raise limits.out_of_memory().within(display_name(path)) from None
+
+
 def read_documents(path: PathLike) -> list[Any]:
     """Return the documents of a file, or of standard input for `-`. An empty one is None."""
+    text = read_text(path)
     try:
-        return decode_documents(_read(path))
+        return decode_documents(text)
     except ParseError as error:
         raise error.within(display_name(path)) from None
 
@@ -51,13 +64,26 @@ def read_document(path: PathLike) -> Any:
     return documents[0]
 
 
+def as_text(data: bytes | bytearray | str) -> str:
+    if not isinstance(data, str | bytes | bytearray):
+        raise expected("JSON or YAML, as text or bytes", data)
+    if len(data) > MAX_BYTES:
+        raise _too_long()
+    text = data if isinstance(data, str) else _decode_text(data)
+    # Files that were joined with `cat` keep a byte order mark each.
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+
+
 def decode_documents(data: bytes | str) -> list[Any]:
     """Decode JSON, several JSON values in a row, or YAML."""
-    text = data.removeprefix("\ufeff") if isinstance(data, str) else _decode_text(data)
+    text = as_text(data)
     try:
         return _decode(text)
     except ParseError as error:
         raise (_likely_cause(text) or error) if error.code == "syntax" else error from None
+    except MemoryError:
+        pass  # Leaving the handler frees what was built, which wording the error may need.
+    raise limits.out_of_memory()
 
 
 def _likely_cause(text: str) -> ParseError | None:
@@ -70,12 +96,13 @@ def _likely_cause(text: str) -> ParseError | None:
 
 
 def _decode(text: str) -> list[Any]:
-    if not text.lstrip().startswith(("{", "[")):
+    if not _JSON_START.match(text):
         return _decode_yaml(text)
     try:
-        return _decode_json(text)
+        return json_loader.load_all(text)
     except json.JSONDecodeError as error:
-        where = [f"line {error.lineno}, column {error.colno}"]
+        place = json.JSONDecodeError("", text, min(error.pos, len(text.rstrip())))
+        where = [f"line {place.lineno}, column {place.colno}"]
         not_json = ParseError(f"not valid JSON: {error.msg}", code="syntax", where=where)
     try:
         return _decode_yaml(text)  # YAML in flow style starts the same way.
@@ -85,22 +112,33 @@ def _decode(text: str) -> list[Any]:
         raise (not_json if error.code == "syntax" else error) from None
 
 
-def _read(path: PathLike) -> bytes:
+def _read(path: PathLike) -> bytearray:
     try:
         if path == STDIN:
-            data = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
-        else:
-            with open(path, "rb") as file:
-                data = file.read(MAX_BYTES + 1)
+            return _read_stream(sys.stdin.buffer) if sys.stdin else bytearray()
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise _too_long()
+            return _read_stream(file)
     except OSError as error:
         message = f"cannot be read ({error.strerror}); expected a JSON or YAML file"
         raise ParseError(message, code="unreadable") from None
-    if len(data) > MAX_BYTES:
-        raise ParseError(f"larger than the limit of {MAX_BYTES >> 20} MiB", code="too-large")
+
+
+def _read_stream(stream: BinaryIO) -> bytearray:
+    data = bytearray()
+    while len(data) <= MAX_BYTES and (chunk := stream.read(_CHUNK)):
+        data += chunk
     return data
 
 
-def _decode_text(data: bytes) -> str:
+def _too_long() -> ParseError:
+    return limits.past_limit("too large", f"{MAX_BYTES >> 20} MiB")
+
+
+def _decode_text(data: bytes | bytearray) -> str:
+    if data.startswith(b"\x1f\x8b"):
+        raise ParseError("compressed with gzip; unpack it first, as `zcat` does", code="encoding")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and data[:2].count(0) == 1:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
@@ -108,41 +146,13 @@ def _decode_text(data: bytes) -> str:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        message = f"{quote(data[error.start : error.end])} is not text; save the file as UTF-8"
+        bad = bytes(error.object[error.start : error.end])
+        message = f"{quote(bad)} is not text; save the file as UTF-8"
         raise ParseError(message, code="encoding", where=[f"line {line}"]) from None
 
 
-def _decode_json(text: str) -> list[Any]:
-    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_int=_short_integer)
-    documents, position = [], 0
-    text = text.rstrip()
-    while position < len(text):
-        space = _SPACE.match(text, position)
-        try:
-            document, position = decoder.raw_decode(text, space.end() if space else position)
-        except RecursionError:
-            raise ParseError("nested too deeply", code="too-large") from None
-        documents.append(document)
-    return documents
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        first_seen = {key: index for index, (key, _) in reversed(list(enumerate(pairs)))}
-        key = next(key for index, (key, _) in enumerate(pairs) if first_seen[key] < index)
-        raise ParseError(f"the key {quote(key)} appears twice; keep one", code="duplicate")
-    return mapping
-
-
-def _short_integer(digits: str) -> int:
-    if len(digits) > 1000:
-        raise expected("a number of at most 1000 digits", digits, code="too-large")
-    return int(digits)
-
-
 def _decode_yaml(text: str) -> list[Any]:
-    if not text.strip():
+    if not text or text.isspace():
         return []
     import_extra("yaml", extra="yaml", purpose="reading YAML")
     from nodekit._support.yaml_loader import load_all

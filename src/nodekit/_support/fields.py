@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
-from nodekit._errors import ParseError, expected, raise_problems
+from nodekit._errors import ParseError, add_problem, expected, raise_problems
+from nodekit._support.spelling import closest
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -39,9 +40,9 @@ class Fields:
         """Return a field as it stands, given its camelCase name."""
         if self._is_mapping:
             value = self._source.get(name)
-            return self._source.get(_snake_case(name)) if value is None else value
+            return self._source.get(snake_case(name)) if value is None else value
         value = getattr(self._source, name, None)
-        return getattr(self._source, _snake_case(name), None) if value is None else value
+        return getattr(self._source, snake_case(name), None) if value is None else value
 
     @overload
     def get(self, name: str, read: Callable[[Any], T]) -> T | None: ...
@@ -68,7 +69,8 @@ class Fields:
         """Record a problem for any other key. Only a mapping can have one."""
         for key in self._source if self._is_mapping else ():
             if key not in names:
-                self.report("", expected(f"only {', '.join(names)}", key, code="unknown-field"))
+                error = expected(f"only {', '.join(names)}", key, code="unknown-field")
+                self.report("", suggesting(error, key, names))
 
     def child(self, name: str) -> Fields:
         """Return a nested object, which is empty if it is absent."""
@@ -110,7 +112,7 @@ class Fields:
             steps.append(level._step)
             level = level._parent
         path = ".".join(step for step in reversed(steps) if step)
-        self._problems.append(error.within(path) if path else error)
+        add_problem(self._problems, error.within(path) if path else error)
 
     def finish(self) -> None:
         """Raise the problems found anywhere in the object."""
@@ -124,8 +126,15 @@ def unwrap(source: object) -> object:
     return raw if isinstance(raw, Mapping) else source
 
 
+def suggesting(error: ParseError, name: object, known: Iterable[str]) -> ParseError:
+    """Add "did you mean" to an error, if a known name is close to this one."""
+    if meant := closest(name, known):
+        return ParseError(f"{error.message}; did you mean {meant!r}?", code=error.code)
+    return error
+
+
 @functools.cache
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     return re.sub("(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
 
 

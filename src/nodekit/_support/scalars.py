@@ -20,6 +20,8 @@ _GO_BOOLEANS = {
 
 
 def text(value: object) -> str:
+    if isinstance(value, bool):
+        raise expected("text (in YAML, put words such as on, no and y in quotes)", value)
     if not isinstance(value, str):
         raise expected("text (in YAML, put it in quotes)", value)
     return value

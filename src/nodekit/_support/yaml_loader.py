@@ -1,102 +1,167 @@
-"""PyYAML's safe loader, made to refuse what it would otherwise misread or choke on."""
+"""Building values from PyYAML's events, refusing what would be misread or never end.
+
+PyYAML's own loader holds a node and two marks for each value, many times the size of the data,
+and overflows the C stack on deep nesting.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
-from nodekit._errors import ParseError, quote
+from nodekit._errors import ParseError, expected, quote
+from nodekit._support import limits, yaml_scalars
 
-MAX_DEPTH = 100
-MAX_ALIASED_VALUES = 2_000_000
-MAX_NUMBER_LENGTH = 1000
-
-if TYPE_CHECKING:
-    _SafeLoader = yaml.SafeLoader
-else:
-    _SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-
-
-class _Loader(_SafeLoader):
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self._checked: set[yaml.Node] = set()
-
-    def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        # Checked before the first merge, whose keys may be overridden on purpose.
-        if node not in self._checked:
-            self._checked.add(node)
-            _refuse_repeated_keys(node)
-        super().flatten_mapping(node)
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        kind = node.tag.rpartition(":")[2]
-        is_number = kind in ("int", "float")
-        if is_number and len(node.value) > MAX_NUMBER_LENGTH:
-            raise _error(f"a number is longer than {MAX_NUMBER_LENGTH} digits", node.start_mark)
-        # Kubernetes has no dates and no base 60, and "=" is just text.
-        if kind in ("timestamp", "value") or (is_number and ":" in node.value):
-            return node.value
-        try:
-            return super().construct_object(node, deep)
-        except ParseError:
-            raise
-        except (ValueError, LookupError, TypeError):
-            raise _error(f"{quote(node.value)} is not a valid {kind}", node.start_mark) from None
+_Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_COLLECTION_TAGS = (None, "!", "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq")
+_ALWAYS_TEXT = ("labels", "annotations")  # So that `version: 1.10` does not become 1.1.
+_CHARACTERS_PER_VALUE = 64  # An alias of long text counts as many values.
+_OPEN = object()
 
 
 def load_all(text: str) -> list[Any]:
+    limits.check_documents(text.count("\n---\n") + text.count("\n---\r"))
+    limits.check_values(text, "\n", ",", "[", "{", "- ")
     try:
-        _check_size(text)
-        return list(yaml.load_all(text, _Loader))
+        return _Builder(text).documents()
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        lines = text.split("\n")
-        line = lines[mark.line] if mark and mark.line < len(lines) else ""
-        tabbed = "\t" in line[: len(line) - len(line.lstrip())]
-        cause = "indent with spaces, not tabs" if tabbed else error.problem
-        near = f", near {quote(line.strip())}" if line.strip() else ""
-        raise _error(f"not valid YAML: {cause}{near}", mark) from None
+        raise _syntax_error(error, text) from None
+    except yaml.reader.ReaderError as error:
+        character = error.character if isinstance(error.character, int) else ord(error.character)
+        line = text.count("\n", 0, max(text.find(chr(max(character, 0))), 0)) + 1
+        message = f"not valid YAML: it has the control character U+{character:04X}; remove it"
+        raise ParseError(message, code="syntax", where=[f"line {line}"]) from None
     except (yaml.YAMLError, UnicodeError) as error:
-        raise _error(f"not valid YAML: {str(error).splitlines()[0]}", None) from None
+        raise ParseError(f"not valid YAML: {str(error).splitlines()[0]}", code="syntax") from None
 
 
-def _check_size(text: str) -> None:
-    """Measure the event stream first: the C loader overflows its stack on deep nesting."""
-    sizes: dict[str, int] = {}
-    open_collections: list[tuple[str | None, int]] = []
-    values = aliased = 0
-    for event in yaml.parse(text, _Loader):
-        values += 1
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, values))
-            if len(open_collections) > MAX_DEPTH:
-                raise _error(f"nested over {MAX_DEPTH} deep", event.start_mark, "too-large")
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_collections.pop()
-            if anchor:
-                sizes[anchor] = values - start
-        elif isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in open_collections):
-                raise _error(f"the alias {quote(event.anchor)} contains itself", event.start_mark)
-            size = sizes.get(event.anchor or "", 0)
-            values, aliased = values + size, aliased + size
-            if aliased > MAX_ALIASED_VALUES:
-                message = f"aliases expand to over {MAX_ALIASED_VALUES} values"
-                raise _error(message, event.start_mark, "too-large")
+class _Builder:
+    def __init__(self, text: str) -> None:
+        self._next = _Parser(text).get_event
+        self._anchors: dict[str, Any] = {}  # To the value, its size and its height.
+        self._keys: dict[str, str] = {}  # One copy of each, since keys repeat.
+        self._values = self._aliased = self._deepest = 0
+
+    def documents(self) -> list[Any]:
+        documents = []
+        while not isinstance(event := self._next(), yaml.StreamEndEvent):
+            if isinstance(event, yaml.DocumentStartEvent):
+                # Anchors outlive their document in go-yaml, though not in the standard.
+                documents.append(self._value(self._next(), 1))
+                limits.check_documents(len(documents))
+        return documents
+
+    def _value(self, event: Any, depth: int, as_text: bool = False) -> Any:
+        try:
+            if event.anchor is None:
+                return self._build(event, depth, as_text)
+            if type(event) is yaml.AliasEvent:
+                return self._recall(event.anchor, depth)
+            return self._remember(event, depth, as_text)
+        except ParseError as error:
+            raise (error if error.where else _at(event, error)) from None
+
+    def _build(self, event: Any, depth: int, as_text: bool) -> Any:
+        self._values += 1
+        if type(event) is yaml.ScalarEvent:
+            text = event.value
+            self._values += len(text) // _CHARACTERS_PER_VALUE
+            if event.tag:
+                return yaml_scalars.tagged(text, event.tag)
+            if event.style or (as_text and text not in yaml_scalars.NULLS):
+                return text
+            return yaml_scalars.plain(text)
+        self._reach(depth)
+        if event.tag not in _COLLECTION_TAGS:
+            raise yaml_scalars.unknown_tag(event.tag)
+        if type(event) is yaml.MappingStartEvent:
+            return self._mapping(depth, as_text, is_flow=bool(event.flow_style))
+        items = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self._value(event, depth + 1))
+        return items
+
+    def _mapping(self, depth: int, as_text: bool, *, is_flow: bool) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            is_simple = type(event) is yaml.ScalarEvent and event.anchor is None
+            key = event.value if is_simple else self._value(event, depth + 1, True)
+            if type(key) is not str:
+                raise _at(event, expected("a key that is text", key, code="syntax"))
+            value = self._value(self._next(), depth + 1, as_text or key in _ALWAYS_TEXT)
+            is_bare = is_simple and not event.style
+            if key == "<<" and is_bare:
+                _merge(value, merged, event)
+                continue
+            if key in mapping:
+                message = f"the key {quote(key)} appears twice; keep one"
+                raise _at(event, ParseError(message, code="duplicate"))
+            if value is None and is_flow and is_bare:
+                _refuse_stray(key, event)
+            mapping[self._keys.setdefault(key, key)] = value
+        return merged | mapping if merged else mapping
+
+    def _reach(self, depth: int) -> None:
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > limits.MAX_DEPTH:
+                raise limits.too_deep()
+
+    def _remember(self, event: Any, depth: int, as_text: bool) -> Any:
+        self._anchors[event.anchor] = _OPEN
+        values, deepest, self._deepest = self._values, self._deepest, depth - 1
+        value = self._build(event, depth, as_text)
+        self._anchors[event.anchor] = value, self._values - values, self._deepest - depth
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _recall(self, anchor: str, depth: int) -> Any:
+        entry = self._anchors.get(anchor)
+        if entry is None or entry is _OPEN:
+            fault = "contains itself" if entry else "has no anchor (&) of that name above it"
+            raise ParseError(f"the alias {quote(anchor)} {fault}", code="syntax")
+        value, size, height = entry
+        self._values += size
+        self._aliased += size
+        if self._aliased > limits.MAX_ALIASED_VALUES:
+            raise limits.past_limit("aliases expand to too many values", limits.MAX_ALIASED_VALUES)
+        self._reach(depth + height)
+        return value
 
 
-def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
-    seen = set()
-    for key, _ in node.value:
-        if isinstance(key.value, Hashable) and not key.tag.endswith(":merge"):
-            if key.value in seen:
-                message = f"the key {quote(key.value)} appears twice; keep one"
-                raise _error(message, key.start_mark, "duplicate")
-            seen.add(key.value)
+def _merge(sources: Any, merged: dict[str, Any], event: Any) -> None:
+    for source in reversed(sources) if isinstance(sources, list) else [sources]:
+        if not isinstance(source, dict):
+            raise _at(event, expected("a mapping to merge after <<", source, code="syntax"))
+        merged.update(source)
 
 
-def _error(message: str, mark: Any, code: str = "syntax") -> ParseError:
-    return ParseError(message, code=code, where=[f"line {mark.line + 1}"] if mark else ())
+def _refuse_stray(key: str, event: Any) -> None:
+    """Between braces, `cpu: 0,5` and `cpu:1` are valid YAML that has a key without a value."""
+    if key[:1].isdigit():
+        cause = (
+            f"a comma cuts a value short before {quote(key)}; write 0.5, or put a list in quotes"
+        )
+    elif ":" in key or "=" in key:
+        cause = f"{quote(key)} is a key without a value; write `name: value`, with the space"
+    else:
+        return
+    raise _at(event, ParseError(cause, code="ambiguous"))
+
+
+def _at(event: Any, error: ParseError) -> ParseError:
+    return error.within(f"line {event.start_mark.line + 1}")
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> ParseError:
+    mark = error.problem_mark or error.context_mark
+    if mark is None:
+        return ParseError(f"not valid YAML: {error.problem}", code="syntax")
+    line = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])
+    tabbed = "\t" in line[: len(line) - len(line.lstrip(" \t-"))]
+    cause = "indent with spaces, not tabs" if tabbed else error.problem
+    near = f", near {quote(line.strip())}" if line.strip() else ""
+    where = [f"line {mark.line + 1}"]
+    return ParseError(f"not valid YAML: {cause}{near}", code="syntax", where=where)

@@ -9,7 +9,10 @@ from nodekit import manifests
 
 def add_pod_options(parser: argparse.ArgumentParser, *, help: str, required: bool) -> None:
     parser.add_argument("pods", nargs="+" if required else "*", metavar="PODS", help=help)
+    parser.add_argument(
+        "--node", metavar="NAME", help="of a listing of several nodes, take this node's pods"
+    )
 
 
 def load_pods(args: argparse.Namespace) -> manifests.Manifests:
-    return manifests.load(*args.pods)
+    return manifests.load(*args.pods, node=args.node)

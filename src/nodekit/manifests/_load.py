@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 
-from nodekit._errors import ParseError, expected, raise_problems
+from nodekit._errors import ParseError, add_problem, raise_problems
 from nodekit._pod import Pod
 from nodekit._reason import Reason
 from nodekit._support import documents
+from nodekit._support.limits import out_of_memory
+from nodekit.manifests import _files, _limits, _workloads
+from nodekit.manifests._nodes import on_node
+from nodekit.manifests._objects import Finder, Found
 from nodekit.manifests._priority import PriorityClasses
-
-_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
+from nodekit.manifests._schema import KINDS
+from nodekit.manifests._slips import Proofreader, misspelt_kind
+from nodekit.manifests._sources import Source, read_source
 
 
 @attrs.frozen(kw_only=True)
@@ -33,124 +37,147 @@ class Manifests:
         return len(self.pods)
 
 
-class _Found(NamedTuple):
-    where: tuple[str, ...]
-    kind: object
-    content: Any
-
-
-def load(*paths: str | os.PathLike[str]) -> Manifests:
+def load(*paths: str | os.PathLike[str], node: str | None = None) -> Manifests:
     """Read pods from files, from directories of files (sorted by name), or `-` for stdin.
 
-    A file holds any number of pods, lists of pods and PriorityClasses. Other kinds are noted.
+    A file holds any number of pods, workloads, lists and PriorityClasses. Other kinds are noted.
+
+    Args:
+        paths: Where to read.
+        node: Leave out the pods that a cluster has put on another node, or on none.
 
     Raises:
         ParseError: With every problem found, each under its file and field, or if the files
-            hold no pod and no list.
+            hold no pod, workload or list.
     """
-    found: list[_Found] = []
-    problems = []
-    for path in paths:
-        for file in _files(path):
-            try:
-                found += _objects(documents.read_documents(file), (documents.display_name(file),))
-            except ParseError as error:
-                problems.append(error)
-    return _collect(found, problems, where=[", ".join(map(documents.display_name, paths))])
+
+    def read(reader: _Reader) -> Manifests:
+        for path in paths:
+            for file in _files.files_of(path, reader.notes):
+                with reader.collecting():
+                    reader.add(documents.read_text(file), documents.display_name(file))
+        return reader.finish(node, ", ".join(map(documents.display_name, paths)))
+
+    return _within_memory(read)
 
 
-def loads(text: str | bytes) -> Manifests:
-    """Read pods from the content of one file.
+def loads(text: str | bytes, *, node: str | None = None) -> Manifests:
+    """Read pods from the content of one file, as `load` does.
 
     >>> found = loads("{metadata: {name: web}, spec: {containers: [{name: app}]}}")
     >>> [pod.full_name for pod in found.pods]
     ['default/web']
     """
-    return _collect(list(_objects(documents.decode_documents(text), ())), [], where=[])
+
+    def read(reader: _Reader) -> Manifests:
+        reader.add(documents.as_text(text))
+        return reader.finish(node)
+
+    return _within_memory(read)
 
 
-def _files(path: str | os.PathLike[str]) -> Sequence[str | os.PathLike[str]]:
-    if not isinstance(path, str | os.PathLike):
-        raise expected("a path; pass several as separate arguments", path)
-    if path == documents.STDIN or not os.path.isdir(path):
-        return [path]
-    try:
-        entries = sorted(Path(path).iterdir())
-    except OSError as error:
-        message = f"cannot be listed ({error.strerror})"
-        raise ParseError(message, code="unreadable", where=[os.fspath(path)]) from None
-    # As with the kubelet's static pods, hidden files are editors' leftovers.
-    return [e for e in entries if e.suffix.lower() in _SUFFIXES and not e.name.startswith(".")]
+def _within_memory(read: Callable[[_Reader], Manifests]) -> Manifests:
+    """Files that are each within the limits can still be too much together."""
+    with contextlib.suppress(MemoryError):
+        return read(_Reader())
+    raise out_of_memory()
 
 
-def _objects(contents: Sequence[Any], where: tuple[str, ...]) -> Iterator[_Found]:
-    """Yield each object of a file. A list is followed by its items."""
-    present = [content for content in contents if content is not None]
-    for number, content in enumerate(present, 1):
-        place = (*where, f"document {number}") if len(present) > 1 else where
-        if isinstance(content, list):
-            content = {"items": content}
-        kind = _kind(content)
-        if not (isinstance(content, dict) and _is_list(content)):
-            yield _Found(place, kind or "Pod", content)
-            continue
-        yield _Found(place, "List", content)
-        items = content.get("items") or []
-        if not isinstance(items, list):
-            raise expected("a list", items).within(*place, "items")
-        # The items of a typed list, such as a PodList, carry no kind of their own.
-        item_kind = str(kind or "").removesuffix("List") or "Pod"
-        for index, item in enumerate(items):
-            yield _Found((*place, f"items[{index}]"), _kind(item) or item_kind, item)
+class _Reader:
+    def __init__(self) -> None:
+        self.notes: list[Reason] = []
+        self._problems: list[ParseError] = []
+        self._objects = Finder()
+        self._proofreader = Proofreader()
+        self._priorities = PriorityClasses()
+        self._others: Counter[str] = Counter()
 
-
-def _kind(content: object) -> object:
-    return content.get("kind") if isinstance(content, dict) else None
-
-
-def _is_list(content: dict[Any, Any]) -> bool:
-    kind = content.get("kind")
-    return "items" in content if kind is None else str(kind).endswith("List")
-
-
-def _named(pod: Pod, content: Any, position: int) -> Pod:
-    """Complete a `generateName`, so that two such pods stay two."""
-    has_name = (content.get("metadata") or {}).get("name")
-    return pod if has_name else attrs.evolve(pod, name=f"{pod.name.rstrip('-')}-{position}")
-
-
-def _collect(found: Iterable[_Found], problems: list[ParseError], where: list[str]) -> Manifests:
-    pods: list[Pod] = []
-    priorities = PriorityClasses()
-    others: Counter[str] = Counter()
-    for place, kind, content in found:
+    @contextlib.contextmanager
+    def collecting(self, *where: str) -> Iterator[None]:
+        """Record a problem and go on. Past a limit, going on is what has to be avoided."""
         try:
-            if str(kind).lower() == "pod":  # So that `kind: pod` is an error, not another kind.
-                pods.append(_named(Pod.from_object(content), content, len(pods) + 1))
-            elif kind == "PriorityClass":
-                priorities.add(content)
-            else:
-                others[str(kind)] += 1
+            yield
         except ParseError as error:
-            problems.append(error.within(*place))
-    raise_problems(problems)
+            add_problem(self._problems, error.within(*where))
+            if error.code == "too-large":
+                raise_problems(self._problems)
 
-    has_list = others.pop("List", 0)
-    skipped = [f"{count} {kind}" for kind, count in others.items()]
-    if not pods and (skipped or not has_list):
-        got = f"only {', '.join(skipped)}" if skipped else "none"
-        raise ParseError(
-            f"expected a Pod, PodList or List; found {got}", code="no-pods", where=where
-        )
-    notes = [*priorities.unknown(pods), *_fractional_bytes(pods)]
-    if skipped:
-        notes.append(Reason("other-kinds", "not pods, so left out: {kinds}", kinds=skipped))
-    return Manifests(pods=tuple(map(priorities.resolve, pods)), notes=tuple(notes))
+    def add(self, text: str, *where: str) -> None:
+        try:
+            contents = _files.decode(text)
+        except ParseError as error:
+            raise error.within(*where) from None
+        self._objects.add(contents, where)
+
+    def finish(self, node: str | None, *where: str) -> Manifests:
+        sources = []
+        for found in self._objects:
+            with self.collecting(*found.where):
+                sources += self._sort(found)
+        with self.collecting():
+            sources = _workloads.counted_once(sources, self.notes)
+        with self.collecting(*where):
+            _limits.check_totals(
+                pods=sum(source.count for source in sources),
+                containers=sum(source.count * source.containers for source in sources),
+            )
+        decoded = []
+        for source in sources:
+            with self.collecting(*source.found.where):
+                decoded.append((source, self._priorities.resolve(source.decode())))
+        raise_problems(self._problems)
+
+        skipped = [f"{count} {kind}" for kind, count in self._others.items()]
+        if not sources and (skipped or not self._objects.has_list):
+            got = f"only {', '.join(skipped)}" if skipped else "none"
+            message = f"expected a Pod, a workload such as a Deployment, or a List; found {got}"
+            raise ParseError(message, code="no-pods", where=where)
+        pods, notes = _workloads.expand(decoded), self.notes
+        if node is not None:
+            pods = on_node(pods, node, notes)
+        notes += self._priorities.unknown(pods)
+        notes += _fractional_bytes(pod for _, pod in decoded if _may_be_on(pod, node))
+        notes += (*self._objects.notes(), *self._proofreader.notes())
+        if skipped:
+            notes.append(Reason("other-kinds", "not pods, so left out: {kinds}", kinds=skipped))
+        return Manifests(pods=tuple(pods), notes=tuple(notes))
+
+    def _sort(self, found: Found) -> list[Source]:
+        """Return an object as a source of pods, or else put it where it belongs."""
+        if found.kind not in KINDS:
+            if found.kind not in self._others and (error := misspelt_kind(found.kind)):
+                raise error
+            self._others[found.kind] += 1
+            return []
+        if _looks_like_an_object(found.content):
+            self._proofreader.check(found.kind, found.content, found.where)
+        if found.kind == "PriorityClass":
+            self._priorities.add(found.content)
+            return []
+        return [read_source(found)]
+
+
+def _looks_like_an_object(content: object) -> bool:
+    """Advice on its fields would mislead where the file is something else, such as Helm values."""
+    keys = content if isinstance(content, dict) else ()
+    return any(key.lower() in ("kind", "metadata", "spec") for key in keys)
+
+
+def _may_be_on(pod: Pod, node: str | None) -> bool:
+    return node is None or pod.node_name in (node, None)
 
 
 def _fractional_bytes(pods: Iterable[Pod]) -> Iterator[Reason]:
-    sentence = "{pod} asks for {amount} of memory, where m means thousandths of a byte and not Mi"
+    sentence = (
+        "{pod} asks for {amount} of {resource}, where m means thousandths of a byte and not Mi"
+    )
     for pod in pods:
-        amounts = (r.amount("memory") for c in pod.all_containers for r in (c.limits, c.requests))
-        if tiny := next((q for q in amounts if q and str(q).endswith("m") and q < "1Mi"), None):
-            yield Reason("millibytes", sentence, pod=pod.full_name, amount=tiny)
+        lists = [r for c in pod.all_containers for r in (c.limits, c.requests)]
+        if pod.resources:
+            lists += pod.resources.limits, pod.resources.requests
+        for resource in ("memory", "ephemeral-storage"):
+            amounts = (each.amount(resource) for each in (*lists, pod.overhead))
+            tiny = (q for q in amounts if 0 < q.value < 1 << 20 and str(q).endswith("m"))
+            if amount := next(tiny, None):
+                facts = {"pod": pod.full_name, "amount": amount, "resource": resource}
+                yield Reason("millibytes", sentence, **facts)

@@ -156,8 +156,11 @@ def _notes(
         sentence = "pods without a UID ({count}) have one made from their name in cgroup paths"
         yield Reason("derived-uids", sentence, count=count)
     if len(names := sorted({pod.node_name for pod in pods if pod.node_name})) > 1:
-        sentence = "the pods are bound to {count} nodes, but are all explained on this one"
-        yield Reason("several-nodes", sentence, count=len(names), nodes=names)
+        sentence = (
+            "the pods are bound to {count} nodes, but are all explained on this one; "
+            "choose one with --node, such as {first}"
+        )
+        yield Reason("several-nodes", sentence, count=len(names), nodes=names, first=names[0])
     if admitter.unchecked:
         sentence = (
             "the node's capacity of {resources} is unknown, so those requests are not checked"

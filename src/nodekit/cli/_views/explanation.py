@@ -63,6 +63,8 @@ def _node_facts(result: Explanation) -> Iterator[tuple[str, object]]:
         yield "" if index else "Assumed", f"{template.format(fact.value)} ({_SOURCES[fact.source]})"
     if node.assumptions["config"].source == "default":
         yield "", "the kubelet's default configuration (pass the node's own with --config)"
+    # It changes the meaning of all that follows, so the foot of a long page is too late.
+    yield from (("Warning", note) for note in result.notes if note.code == "several-nodes")
 
 
 def _pod_row(outcome: PodOutcome) -> Sequence[object]:

@@ -1,0 +1,105 @@
+"""Finding the Kubernetes objects in documents: inside lists, and inside a watch's events."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from nodekit._errors import ParseError, expected, quote
+from nodekit._reason import Reason
+from nodekit._support.spelling import closest
+from nodekit.manifests import _limits
+
+_EVENTS = ("ADDED", "MODIFIED", "DELETED", "BOOKMARK")
+_GROUPS = ("", "apps", "batch", "extensions", "scheduling.k8s.io")
+
+
+class Found(NamedTuple):
+    where: tuple[str, ...]
+    kind: str
+    """With its API group, if that is an add-on's: Volcano's Job is not Kubernetes' Job."""
+    content: Any
+
+
+class Finder:
+    """The objects of any number of files, in order."""
+
+    def __init__(self) -> None:
+        self._found: dict[object, Found] = {}
+        self._seen = self._events = 0
+        self.has_list = False
+
+    def __iter__(self) -> Iterator[Found]:
+        return iter(self._found.values())
+
+    def add(self, contents: Sequence[Any], where: tuple[str, ...]) -> None:
+        present = [content for content in contents if content is not None]
+        for number, content in enumerate(present, 1):
+            self._add(content, (*where, f"document {number}") if len(present) > 1 else where, "Pod")
+
+    def notes(self) -> Iterator[Reason]:
+        if self._events:
+            sentence = "watch events ({count}) were replayed, so each object is as it was last seen"
+            yield Reason("watch-events", sentence, count=self._events)
+
+    def _add(self, content: Any, where: tuple[str, ...], default_kind: str) -> None:
+        self._seen += 1
+        _limits.check_objects(self._seen)
+        if isinstance(content, list):
+            content = {"items": content}
+        if not isinstance(content, dict):
+            self._found[self._seen] = Found(where, default_kind, content)
+        elif content.get("type") in _EVENTS and isinstance(content.get("object"), dict):
+            self._replay(content["type"], content["object"], (*where, "object"))
+        elif _is_list(content):
+            self._add_items(content, where)
+        else:
+            self._found[self._seen] = Found(where, _kind(content, default_kind, where), content)
+
+    def _add_items(self, content: dict[str, Any], where: tuple[str, ...]) -> None:
+        self.has_list = True
+        if "items" not in content and (key := closest("items", content)):
+            message = "unknown field; did you mean 'items'?"
+            raise ParseError(message, code="unknown-field", where=(*where, key))
+        items = content.get("items") or []
+        if not isinstance(items, list):
+            raise expected("a list", items).within(*where, "items")
+        _limits.check_objects(self._seen + len(items))
+        # The items of a typed list, such as a PodList, carry no kind of their own.
+        kind = _kind(content, "", where).replace("List.", ".").removesuffix("List") or "Pod"
+        for index, item in enumerate(items):
+            if item is not None:
+                self._add(item, (*where, f"items[{index}]"), kind)
+
+    def _replay(self, event: str, content: dict[str, Any], where: tuple[str, ...]) -> None:
+        self._events += 1
+        self.has_list = True  # A watch may end with no pod left.
+        found, metadata = (
+            Found(where, _kind(content, "Pod", where), content),
+            content.get("metadata"),
+        )
+        names = metadata if isinstance(metadata, dict) else {}
+        key = found.kind, str(names.get("namespace")), str(names.get("name"))
+        if event == "DELETED":
+            self._found.pop(key, None)
+        elif event != "BOOKMARK":
+            self._found[key] = found
+
+
+def _is_list(content: dict[str, Any]) -> bool:
+    kind = content.get("kind")
+    if "items" not in content:
+        return kind in ("List", "PodList")
+    return kind is None or (isinstance(kind, str) and kind.endswith("List"))
+
+
+def _kind(content: dict[str, Any], default: str, where: tuple[str, ...]) -> str:
+    kind, version = content.get("kind") or default, content.get("apiVersion")
+    if not isinstance(kind, str) or len(kind) > _limits.MAX_NAME_LENGTH:
+        raise expected("a kind such as 'Pod'", kind).within(*where, "kind")
+    if kind == "Status" and content.get("status") == "Failure":
+        message = f"this is the API server's refusal, not pods: {quote(content.get('message'))}"
+        raise ParseError(message, code="no-pods", where=where)
+    group = version.rpartition("/")[0] if isinstance(version, str) else ""
+    is_add_on = "." in group and group not in _GROUPS and not group.endswith(".k8s.io")
+    return f"{kind}.{group[: _limits.MAX_NAME_LENGTH]}" if is_add_on and kind else kind

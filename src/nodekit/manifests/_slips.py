@@ -1,0 +1,91 @@
+"""Misspelt and misplaced fields, which would otherwise read as absent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from nodekit._errors import ParseError, add_problem, quote, raise_problems
+from nodekit._reason import Reason
+from nodekit._support.limits import past_limit
+from nodekit._support.spelling import closest
+from nodekit.manifests._limits import MAX_UNKNOWN_FIELDS
+from nodekit.manifests._schema import KINDS, Level
+
+# Where one of these is found at another level, the indentation has slipped.
+_MOVABLE = (
+    *("resources", "containers", "initContainers", "overhead", "priority", "priorityClassName"),
+    *("nodeName", "tolerations", "namespace", "replicas", "parallelism", "template", "spec"),
+)
+_ANCHOR_HOLDERS = ("x-", ".", "_")
+_EXAMPLES_SHOWN = 5
+
+
+class Proofreader:
+    """Refuses a near miss of a field that matters. Any other unknown field may just be newer."""
+
+    def __init__(self) -> None:
+        self._faults: dict[tuple[str, Level, str], str | None] = {}
+        self._ignored: dict[str, str] = {}
+
+    def check(self, kind: str, content: object, where: tuple[str, ...]) -> None:
+        problems: list[ParseError] = []
+        for level, key, path in _unknown_fields(content, KINDS[kind], ""):
+            if (kind, level, key) not in self._faults:
+                if len(self._faults) >= MAX_UNKNOWN_FIELDS:
+                    raise past_limit("too many unknown fields", MAX_UNKNOWN_FIELDS)
+                self._faults[kind, level, key] = _fault(kind, level, key)
+            if fault := self._faults[kind, level, key]:
+                add_problem(problems, ParseError(fault, code="unknown-field", where=[path]))
+            else:
+                self._ignored.setdefault(key, ": ".join((*where, path)))
+        raise_problems(problems)
+
+    def notes(self) -> Iterator[Reason]:
+        if fields := list(self._ignored.values()):
+            sentence = "fields that nodekit does not know ({count}) were ignored: {fields}"
+            shown = fields[:_EXAMPLES_SHOWN]
+            yield Reason("unknown-fields", sentence, count=len(fields), fields=shown)
+
+
+def misspelt_kind(kind: str) -> ParseError | None:
+    if meant := closest(kind, [*KINDS, "List", "PodList"], likeness=0.85):
+        message = f"expected {meant!r}; got {quote(kind)}"
+        return ParseError(message, code="not-a-pod", where=["kind"]) if meant != kind else None
+    return None
+
+
+def _unknown_fields(content: Any, level: Level, path: str) -> Iterator[tuple[Level, str, str]]:
+    if not isinstance(content, dict):
+        return  # The reader reports a wrong shape.
+    for key, value in content.items():
+        if key not in level.accepted:
+            if not key.startswith(_ANCHOR_HOLDERS):
+                yield level, key, path + key[:100]
+        elif below := level.below.get(key):
+            if isinstance(value, list):
+                for index, item in enumerate(value):
+                    yield from _unknown_fields(item, below, f"{path}{key}[{index}].")
+            else:
+                yield from _unknown_fields(value, below, f"{path}{key}.")
+
+
+def _fault(kind: str, level: Level, key: str) -> str | None:
+    if key in ("requests", "limits"):
+        return "belongs under `resources`; indent it"
+    if key in _MOVABLE:
+        # A container's resources are far more often meant than the pod's own.
+        if homes := sorted(_homes(key, KINDS[kind], ""), key=lambda p: "containers" not in p):
+            return f"is in the wrong place; a {kind} has it at {homes[0]}"
+        return f"a {kind} has no such field; remove it, or change the kind"
+    # What lacks the space after its colon, or came from a web page, is all one key.
+    meant = closest(key.partition(":")[0].strip("\u00a0\u200b"), level.real)
+    return f"unknown field; did you mean {meant!r}?" if meant in level.read else None
+
+
+def _homes(key: str, level: Level, path: str) -> Iterator[str]:
+    if key in level.real:
+        yield path + key
+    for name, below in level.below.items():
+        if name in level.real:
+            yield from _homes(key, below, f"{path}{name}{'[]' * name.endswith('s')}.")
