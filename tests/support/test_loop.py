@@ -208,6 +208,32 @@ def test_a_slow_step_does_not_block_the_event_loop_and_cancelling_cleans_up(wake
     assert (worker.is_alive(), wakeup.closed) == (False, True)
 
 
+def test_an_item_that_comes_after_cancelling_is_put_back():
+    entered, released, returned = threading.Event(), threading.Event(), queue.Queue()
+
+    def step():
+        entered.set()
+        released.wait(PATIENCE)
+        return ["late"]
+
+    async def main():
+        loop = Loop(step, interval=NEVER, put_back=returned.put)
+        fetching = asyncio.ensure_future(anext(aiter(loop)))
+        await asyncio.to_thread(entered.wait, PATIENCE)
+        fetching.cancel()
+        await asyncio.wait([fetching])
+
+    asyncio.run(main())
+    released.set()
+    assert returned.get(timeout=PATIENCE) == "late"
+
+
+def test_an_item_that_was_handed_over_is_not_put_back():
+    returned = []
+    loop = Loop(steps([1, 2]), interval=NEVER, put_back=returned.append)
+    assert (with_async_for(loop, 1), returned) == ([1], [])
+
+
 @pytest.mark.parametrize("interval", [0, "-1s"])
 def test_an_interval_that_would_spin_is_refused(interval):
     assert "an interval above 0" in str(refusal(Loop, list, interval=interval))

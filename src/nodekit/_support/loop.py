@@ -44,6 +44,8 @@ class Loop(Generic[T]):
 
     Nothing runs until you consume it, in one of three ways: `for`, `async for`, or `start`
     for a background thread. `stop`, or leaving a `with` block, ends any of them promptly.
+
+    An item that was on its way to an `async for` when that was cancelled goes to `put_back`.
     """
 
     def __init__(
@@ -53,11 +55,13 @@ class Loop(Generic[T]):
         interval: DurationLike,
         sooner: Callable[[], float] = lambda: math.inf,
         wakeups: Callable[[], Sequence[Wakeup]] = tuple,
+        put_back: Callable[[T], object] = lambda item: None,
     ) -> None:
         self._seconds = Duration(interval).seconds
         if self._seconds <= 0:
             raise expected("an interval above 0", interval)
         self._step, self._sooner, self._open_wakeups = step, sooner, wakeups
+        self._put_back = put_back
         self._lock = threading.Lock()
         self._claimed = self._stopped = False
         self._doorbell: socket.socket | None = None
@@ -71,18 +75,27 @@ class Loop(Generic[T]):
     async def __aiter__(self) -> AsyncIterator[T]:
         """Step in a worker thread, so that the event loop never waits on a file."""
         import asyncio
-        from concurrent.futures import ThreadPoolExecutor
+        from concurrent.futures import Future, ThreadPoolExecutor
 
         items, worker = iter(self), ThreadPoolExecutor(1, thread_name_prefix="nodekit")
 
         def fetch() -> list[T]:
             return next(([item] for item in items), [])
 
+        def put_back(unclaimed: Future[list[T]]) -> None:
+            if not unclaimed.cancelled() and not unclaimed.exception():
+                for item in unclaimed.result():
+                    self._put_back(item)
+
+        fetching = None
         try:
-            while fetched := await asyncio.wrap_future(worker.submit(fetch)):
+            while fetched := await asyncio.wrap_future(fetching := worker.submit(fetch)):
+                fetching = None
                 yield fetched[0]
         finally:
             self.stop()
+            if fetching:
+                fetching.add_done_callback(put_back)
             worker.submit(items.close)
             worker.shutdown(wait=False)
 
