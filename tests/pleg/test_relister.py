@@ -265,6 +265,30 @@ def test_cancelling_during_a_relist_loses_none_of_its_events(runtime):
     assert sorted(steps_until(relister, 2)) == ["Started db/app", "Started web/app"]
 
 
+def test_cancelling_at_the_hand_over_puts_the_event_back_in_its_place(runtime):
+    async def cancelled():
+        fetching = asyncio.ensure_future(anext(aiter(relister.events())))
+        await asyncio.sleep(0)
+        # While this blocks the event loop, the event cannot arrive.
+        assert taken.wait(PATIENCE)
+        fetching.cancel()
+        await asyncio.wait([fetching])
+        return fetching.cancelled()
+
+    def take(limit):
+        events = Relister.take(relister, limit)
+        workers.append(threading.current_thread())
+        taken.set()
+        return events
+
+    relister, taken, workers = relister_of(runtime), threading.Event(), []
+    relister.step()
+    relister.take = take
+    assert asyncio.run(cancelled())
+    workers[0].join(PATIENCE)
+    assert told(Relister.take(relister)) == ["Started web/app", "Started db/app"]
+
+
 def test_a_held_pod_is_not_inspected_again_until_it_changes(runtime):
     relister = relister_of(runtime, capacity=1, when_full="hold")
     assert [relister.step().held for _ in range(3)] == [("db",)] * 3

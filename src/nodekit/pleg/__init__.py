@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from nodekit.pleg._events import Event, EventType
     from nodekit.pleg._health import RelistHealth
     from nodekit.pleg._prometheus import PrometheusCollector
-    from nodekit.pleg._relister import PodRuntime, Relister, WhenFull
+    from nodekit.pleg._reconciler import WhenFull
+    from nodekit.pleg._relister import PodRuntime, Relister
     from nodekit.pleg._report import Relist
     from nodekit.pleg._settings import Settings
     from nodekit.pleg._verdict import Call, HealthVerdict
@@ -38,6 +39,7 @@ else:
         "._events",
         "._cache",
         "._report",
+        "._reconciler",
         "._relister",
         "._prometheus",
     )

@@ -29,6 +29,7 @@ class StatusCache(Mapping[str, Inspection]):
         self._entries: dict[str, Inspection] = {}
         self._listed_at = -math.inf
         self._behind: Collection[str] = ()
+        self._listed_alone_at: dict[str, float] = {}
         self._change = threading.Condition()
 
     def __getitem__(self, uid: str) -> Inspection:
@@ -53,7 +54,8 @@ class StatusCache(Mapping[str, Inspection]):
 
         def is_fresh() -> bool:
             is_confirmed = self._listed_at >= than and uid not in self._behind
-            return is_confirmed or self.read(uid).asked_at >= than
+            own_time = max(self.read(uid).asked_at, self._listed_alone_at.get(uid, -math.inf))
+            return is_confirmed or own_time >= than
 
         with self._change:
             is_ready = self._change.wait_for(is_fresh, Duration(timeout).seconds)
@@ -67,6 +69,13 @@ class StatusCache(Mapping[str, Inspection]):
     def _forget(self, uid: str) -> None:
         with self._change:
             self._entries.pop(uid, None)
+            self._listed_alone_at.pop(uid, None)
+
+    def _confirm_one(self, uid: str, listed_at: float) -> None:
+        with self._change:
+            if uid in self._entries:
+                self._listed_alone_at[uid] = listed_at
+                self._change.notify_all()
 
     def _confirm(self, listed_at: float, *, except_for: Collection[str]) -> None:
         with self._change:

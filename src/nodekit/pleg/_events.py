@@ -14,20 +14,25 @@ class EventType(Choice):
     STARTED = "ContainerStarted"
     DIED = "ContainerDied"
     REMOVED = "ContainerRemoved"
+    SYNC = "PodSync"
+    CONDITION_MET = "ConditionMet"
 
 
 @attrs.frozen(kw_only=True)
 class Event:
-    """A change in one container or sandbox. Both are given as they were last listed."""
+    """News of a pod, or of one of its containers or sandboxes, each as it was last listed."""
 
     type: EventType
     pod: ListedPod
-    container: ListedContainer
+    container: ListedContainer | None = None
+    """`None` for `PodSync` and `ConditionMet`, which are about the whole pod."""
     is_sandbox: bool = False
     exit_code: int | None = None
     """Of a container that died, if its inspection had one."""
 
     def __str__(self) -> str:
+        if self.container is None:
+            return f"{self.type} {self.pod.full_name}"
         what = "sandbox" if self.is_sandbox else self.container.name or "container"
         code = "" if self.exit_code is None else f": exit code {self.exit_code}"
         return f"{self.type} {self.pod.full_name} {what} ({self.container.id[:13]}){code}"
@@ -38,8 +43,8 @@ class Event:
             "uid": self.pod.uid,
             "namespace": self.pod.namespace,
             "name": self.pod.name,
-            "container": self.container.name,
-            "id": self.container.id,
+            "container": self.container.name if self.container else None,
+            "id": self.container.id if self.container else None,
             "is_sandbox": self.is_sandbox,
             "exit_code": self.exit_code,
         }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 import attrs
 
@@ -20,6 +20,7 @@ from nodekit.runtime._values import InspectedPod, ListedPod
 class _Job:
     pod: ListedPod
     queued: float
+    is_quiet: bool
     started: float | None = None
     result: Inspection | None = None
     is_wanted: bool = True
@@ -54,9 +55,12 @@ class Inspector:
             running = [job for job in self._jobs.values() if job.result is None]
             return [(job.pod, job.started) for job in running if job.started is not None]
 
-    def run(self, pods: Iterable[ListedPod], *, wait: float) -> None:
-        """Begin on these pods, and wait this many seconds for them, but not for earlier ones."""
-        jobs = [_Job(pod, self._clock.monotonic()) for pod in pods]
+    def run(self, pods: Iterable[ListedPod], *, wait: float, quiet: Container[str]) -> None:
+        """Begin on these pods, and wait this many seconds for them, but not for earlier ones.
+
+        Those whose UID is in `quiet` do not ring the doorbell.
+        """
+        jobs = [_Job(pod, self._clock.monotonic(), pod.uid in quiet) for pod in pods]
         with self._progress:
             self._jobs |= {job.pod.uid: job for job in jobs}
             self._waiting.extend(jobs)
@@ -105,7 +109,7 @@ class Inspector:
             with self._progress:
                 job.result = result
                 self._progress.notify_all()
-                if self.doorbell and result.pod and not self._is_awaited:
+                if self.doorbell and result.pod and not (self._is_awaited or job.is_quiet):
                     self.doorbell.ring()
 
     def _next(self) -> tuple[_Job, float] | None:

@@ -14,9 +14,8 @@ class Metrics:
         self.dropped = 0
         self._last_start: float | None = None
 
-    def _record(self, started: float, ended: float, dropped: int) -> None:
+    def _record(self, started: float, ended: float) -> None:
         self.duration.observe(ended - started)
         if self._last_start is not None:
             self.interval.observe(started - self._last_start)
         self._last_start = started
-        self.dropped += dropped

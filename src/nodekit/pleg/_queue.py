@@ -37,6 +37,12 @@ class EventQueue:
             self.put_all(events)
             return True
 
+    def put_back(self, event: Event) -> None:
+        """It had its place, so it needs no room."""
+        with self._arrival:
+            self._events.appendleft(event)
+            self._arrival.notify_all()
+
     def take(self, limit: int | None, timeout: float) -> list[Event]:
         with self._arrival:
             self._arrival.wait_for(lambda: self._events, timeout)

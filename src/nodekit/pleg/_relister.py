@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 import attrs
@@ -12,7 +13,6 @@ import attrs
 from nodekit._clock import Clock
 from nodekit._duration import Duration, DurationLike
 from nodekit._errors import expected
-from nodekit._support.choice import Choice
 from nodekit._support.doorbell import Doorbell
 from nodekit._support.loop import Loop, Wakeup
 from nodekit.pleg._baselines import Baselines
@@ -21,7 +21,11 @@ from nodekit.pleg._health import RelistHealth, describe_error, time_between
 from nodekit.pleg._inspector import Inspector
 from nodekit.pleg._metrics import Metrics
 from nodekit.pleg._queue import EventQueue
+from nodekit.pleg._reconciler import Reconciler, WhenFull
 from nodekit.pleg._report import Relist, Tally
+from nodekit.pleg._requests import RelistRequests, Watch
+from nodekit.pleg._schedule import Hastening, Schedule
+from nodekit.pleg._settings import DEFAULTS, Settings
 from nodekit.pleg._verdict import Call, HealthVerdict
 from nodekit.runtime._values import InspectedPod, ListedPod
 
@@ -29,7 +33,11 @@ _LOOP_PATIENCE = 0.05  # A slower inspection rings the doorbell when it ends.
 
 
 class PodRuntime(Protocol):
-    """What a `Relister` needs. If it also has `wakeups()`, those start relists early."""
+    """What a `Relister` needs.
+
+    It may also have `wakeups()`, which start relists early, and `list_pod(uid)`, which returns
+    one `ListedPod`, or `None` if there is no such pod.
+    """
 
     def list_pods(self) -> Iterable[ListedPod]:
         """Return every pod, with its dead containers and sandboxes too."""
@@ -38,16 +46,12 @@ class PodRuntime(Protocol):
         """Return one pod in full. It is called from several threads at once."""
 
 
-class WhenFull(Choice):
-    DROP = "drop"
-    HOLD = "hold"
-
-
 class Relister:
     """Turns a runtime's listings into events, as the kubelet's PLEG does.
 
     Args:
         runtime: Where the pods are.
+        settings: Which kubelet's events to emit.
         capacity: How many events the queue holds.
         when_full: `drop` loses what does not fit. `hold` emits that pod's events later.
         concurrency: The most inspections under way at once, and so the most threads.
@@ -61,6 +65,7 @@ class Relister:
         self,
         runtime: PodRuntime,
         *,
+        settings: Settings = DEFAULTS,
         capacity: int = 1000,
         when_full: WhenFull | str = WhenFull.DROP,
         concurrency: int = 16,
@@ -71,29 +76,59 @@ class Relister:
     ) -> None:
         if not all(hasattr(runtime, name) for name in ("list_pods", "inspect_pod")):
             raise expected("an object with list_pods and inspect_pod", runtime).within("runtime")
+        if not isinstance(settings, Settings):
+            raise expected("a pleg.Settings", settings).within("settings")
         for name, count in (("capacity", capacity), ("concurrency", concurrency)):
             if not isinstance(count, int) or count < 1:
                 raise expected("a whole number above 0", count).within(name)
         if Duration(timeout).nanos <= 0:
             raise expected("a duration above 0, such as '2m'", timeout).within("timeout")
-        self.runtime, self._clock, self._when_full = runtime, clock, WhenFull(when_full)
-        self._baselines = Baselines(keep_ips_on_error=keep_ips_on_error)
+        self.runtime, self.settings, self._clock = runtime, settings, clock
+        self._list_pod: Callable[[str], object] | None = getattr(runtime, "list_pod", None)
+        baselines = Baselines(settings, keep_ips_on_error=keep_ips_on_error)
         self._queue = EventQueue(capacity)
         self._health = RelistHealth(threshold=threshold, clock=clock)
         self._inspector = Inspector(
             runtime.inspect_pod, concurrency=concurrency, timeout=Duration(timeout), clock=clock
         )
+        self._reconciler = Reconciler(baselines, self._inspector, self._queue, WhenFull(when_full))
+        self._requests = RelistRequests()
         self._stepping = threading.Lock()
-        self._failing: dict[str, str] = {}
-        self.cache = self._baselines.cache
+        self.cache = baselines.cache
         self.metrics = Metrics()
 
-    def step(self, *, wait: DurationLike = 10) -> Relist:
+    def step(self, *, only: str | None = None, wait: DurationLike = 10) -> Relist:
         """Run one relist, and queue its events for `take`.
 
         Inspections that are not done after `wait` carry on, and a later step has their events.
+        With `only`, a UID, it relists just that pod, provided that the runtime has `list_pod`.
         """
-        return self._relist(Tally(is_bounded=True), wait)
+        uid = None if only is None else _checked_uid(only)
+        return self._relist(uid, Tally(is_bounded=True), wait)
+
+    def request_relist(self, uid: str) -> bool:
+        """Wake the running loop to relist this pod. Any thread may.
+
+        Return false if 200 other pods wait already. The next full relist covers this one too.
+        """
+        return self._requests.add(_checked_uid(uid))
+
+    def request_inspection(self, uid: str) -> None:
+        """Have the next relist inspect this pod, changed or not. Any thread may."""
+        self._reconciler.watches.add(Watch(_checked_uid(uid)))
+
+    def inspect_until(
+        self, uid: str, condition: Callable[[InspectedPod], object], *, key: str = ""
+    ) -> None:
+        """Inspect this pod at every relist until `condition` holds, then emit `ConditionMet`.
+
+        It replaces the pod's condition of the same `key`. Any thread may call it.
+        """
+        if not callable(condition) or inspect.iscoroutinefunction(condition):
+            raise expected("a plain function of an InspectedPod", condition).within("condition")
+        if not isinstance(key, str):
+            raise expected("text, such as 'resize'", key).within("key")
+        self._reconciler.watches.add(Watch(_checked_uid(uid), key, condition))
 
     def take(self, limit: int | None = None, *, timeout: DurationLike = 0) -> list[Event]:
         """Take events off the queue, waiting up to `timeout` for the first. Any thread may."""
@@ -111,27 +146,39 @@ class Relister:
             while not loop.is_stopped and (taken := self.take(1)):
                 yield taken[0]
 
+        def relist(only: str | None) -> Relist:
+            return self._relist(only, Tally(is_bounded=False), _LOOP_PATIENCE)
+
         def step() -> Iterator[Event]:
             yield from one_by_one()
             if not loop.is_stopped:
-                self._relist(Tally(is_bounded=False), _LOOP_PATIENCE)
+                schedule.run(relist)
                 yield from one_by_one()
 
-        loop = Loop(step, interval=interval, wakeups=lambda: self._wakeups(of_runtime=wakeups))
+        schedule = self._schedule(interval)
+        loop = Loop(
+            step,
+            interval=interval,
+            sooner=schedule.seconds_to_next,
+            wakeups=lambda: self._wakeups(schedule, of_runtime=wakeups),
+            put_back=self._queue.put_back,
+        )
         return loop
 
     def relists(self, *, interval: DurationLike = "1s", wakeups: bool = True) -> Loop[Relist]:
         """Return a loop of steps, which fills the queue at its own pace."""
+        schedule = self._schedule(interval)
         return Loop(
-            lambda: [self.step(wait=_LOOP_PATIENCE)],
+            lambda: [schedule.run(lambda only: self.step(only=only, wait=_LOOP_PATIENCE))],
             interval=interval,
-            wakeups=lambda: self._wakeups(of_runtime=wakeups),
+            sooner=schedule.seconds_to_next,
+            wakeups=lambda: self._wakeups(schedule, of_runtime=wakeups),
         )
 
     def health(self) -> HealthVerdict:
         """Return the verdict as of now. It never waits for the runtime."""
         verdict, running = self._health.check(), self._inspector.calls()
-        now, failing = self._clock.monotonic(), self._failing.copy()
+        now, failing = self._clock.monotonic(), self._reconciler.failing.copy()
         calls = [Call("inspect_pod", time_between(began, now), pod) for pod, began in running]
         if verdict.running_for is not None:
             calls.append(Call("list_pods", verdict.running_for))
@@ -141,75 +188,61 @@ class Relister:
             failing=tuple(failing.values()),
         )
 
-    def _relist(self, tally: Tally, wait: DurationLike) -> Relist:
+    def _relist(self, only: str | None, tally: Tally, wait: DurationLike) -> Relist:
+        only = only if self._list_pod else None
         with self._stepping:
             started = self._clock.monotonic()
             try:
-                self._collect(tally)
+                self._reconciler.collect(tally)
+                watches = self._reconciler.watches.by_pod()
                 try:
-                    with self._health.relisting():
-                        listing = _checked(self.runtime.list_pods())
+                    listing = self._list(only)
                 except Exception as error:
                     return tally.finish(describe_error(error))
-                behind = self._compare(listing, tally, wait)
-                self.cache._confirm(started, except_for=behind)
+                behind = self._reconciler.reconcile(listing, watches, tally, only=only, wait=wait)
+                if only is None:
+                    self.cache._confirm(started, except_for=behind)
+                elif only not in behind:
+                    self.cache._confirm_one(only, started)
                 return tally.finish()
             finally:
-                self.metrics._record(started, self._clock.monotonic(), len(tally.dropped))
+                self.metrics.dropped += len(tally.dropped)
+                if only is None:
+                    self.metrics._record(started, self._clock.monotonic())
 
-    def _compare(self, listing: list[ListedPod], tally: Tally, wait: DurationLike) -> set[str]:
-        """Return the UIDs whose cache entries may be older than this listing."""
-        changed, gone = self._baselines.compare(listing)
-        if not changed and not gone:
-            return set()
-        seconds, busy, to_inspect = Duration(wait).seconds, self._inspector.busy_with(), []
-        for pod in gone:
-            self._inspector.abandon(pod.uid)
-            self._failing.pop(pod.uid, None)
-            self._baselines.note_gone(pod.uid, is_reported=self._emit(pod, tally))
-        for pod in (pod for pod in changed if pod.uid not in busy):
-            if self._baselines.is_held(pod):
-                self._advance(pod, tally)
-            else:
-                to_inspect.append(pod)
-        self._inspector.run(to_inspect, wait=seconds)
-        self._collect(tally)
-        return (busy | self._inspector.busy_with()) & {pod.uid for pod in changed}
+    def _list(self, only: str | None) -> list[ListedPod]:
+        """Requests are struck off first, since one made during the call needs another."""
+        if only is None or self._list_pod is None:
+            self._requests.clear()
+            with self._health.relisting():
+                return _checked(self.runtime.list_pods())
+        self._requests.discard(only)
+        pod = self._list_pod(only)
+        if pod is None:
+            return []
+        if not isinstance(pod, ListedPod) or pod.uid != only:
+            raise expected(f"the ListedPod {only!r} or None from list_pod", pod)
+        return [pod]
 
-    def _collect(self, tally: Tally) -> None:
-        for pod, inspection in self._inspector.collect():
-            tally.inspected.append(pod.uid)
-            self._baselines.note_inspection(pod.uid, inspection)
-            if inspection.error:
-                tally.failed.append(pod.uid)
-                self._failing[pod.uid] = f"{pod.full_name}: {inspection.error}"
-            else:
-                self._failing.pop(pod.uid, None)
-                self._advance(pod, tally)
+    def _schedule(self, interval: DurationLike) -> Schedule:
+        return Schedule(
+            self._requests,
+            interval=Duration(interval).seconds,
+            can_list_one=self._list_pod is not None,
+            clock=self._clock,
+        )
 
-    def _advance(self, pod: ListedPod, tally: Tally) -> None:
-        if self._emit(pod, tally):
-            self._baselines.accept(pod)
-        else:
-            self._baselines.hold(pod)
-
-    def _emit(self, pod: ListedPod, tally: Tally) -> bool:
-        """Return whether the pod's baseline may move on."""
-        events = self._baselines.news(pod)
-        if not tally.is_bounded:
-            self._queue.put_all(events)
-        elif self._when_full is WhenFull.DROP:
-            tally.dropped += self._queue.put_what_fits(events)
-        elif not self._queue.put_all_or_none(events):
-            tally.held.append(pod.uid)
-            return False
-        tally.events += events
-        return True
-
-    def _wakeups(self, *, of_runtime: bool) -> list[Wakeup]:
+    def _wakeups(self, schedule: Schedule, *, of_runtime: bool) -> list[Wakeup]:
         theirs: Sequence[Wakeup] = getattr(self.runtime, "wakeups", list)() if of_runtime else ()
-        self._inspector.doorbell = doorbell = Doorbell()
-        return [doorbell, *theirs]
+        self._inspector.doorbell = answered = Doorbell()
+        self._requests.doorbell = requested = Doorbell()
+        return [requested, *(Hastening(each, schedule) for each in (answered, *theirs))]
+
+
+def _checked_uid(uid: object) -> str:
+    if not isinstance(uid, str):
+        raise expected("a pod's UID as text, such as event.pod.uid", uid)
+    return uid
 
 
 def _checked(pods: Iterable[ListedPod]) -> list[ListedPod]:
