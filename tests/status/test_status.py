@@ -23,6 +23,7 @@ from nodekit.status import (
     PodCondition,
     PodStatus,
     Running,
+    Settings,
     StatusManager,
     Terminated,
     Waiting,
@@ -316,3 +317,40 @@ def test_only_static_pods_get_their_live_status_and_no_object_changes():
 def test_times_are_whole_seconds_in_utc():
     ended = Terminated(0, finished_at="2025-01-31T13:00:00.9+01:00")
     assert ended.to_dict()["terminated"]["finishedAt"] == "2025-01-31T12:00:00Z"
+
+
+RESTART_ALL = Settings(container_restart_rules=True, restart_all_containers=True)
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+@pytest.mark.parametrize(
+    ("settings", "name", "reason", "phase"),
+    [
+        (RESTART_ALL, "app", "RestartingAllContainers", "Running"),
+        (RESTART_ALL, "setup", "RestartingAllContainers", "Pending"),
+        (RESTART_ALL, "app", "Error", "Failed"),
+        (RESTART_ALL, "setup", "Error", "Failed"),
+        (Settings(container_restart_rules=True), "app", "RestartingAllContainers", "Failed"),
+        (Settings(restart_all_containers=True), "app", "RestartingAllContainers", "Failed"),
+    ],
+)
+def test_a_container_stopped_to_restart_its_pod_comes_back(
+    settings, name, reason, phase, is_removed
+):
+    ending = Terminated(137, reason=reason)
+    states = {"state": Waiting(reason), "last_state": ending} if is_removed else {"state": ending}
+    spec = pod(restartPolicy="Never", initContainers=[SETUP] if name == "setup" else [])
+    field = "init_container_statuses" if name == "setup" else "container_statuses"
+    given = PodStatus(**{field: [ContainerStatus(name=name, **states)]})
+    assert decide_phase(spec, given, settings=settings).phase == phase
+
+
+@pytest.mark.parametrize(
+    ("settings", "counts"), [(Settings(), [2, 0, 0]), (RESTART_ALL, [2, 3, 3])]
+)
+def test_the_restart_count_when_the_runtimes_starts_again(settings, counts):
+    manager, seen = StatusManager(settings=settings), []
+    for each in (run("exited", 1, attempt=2), run(), run()):
+        manager.update(pod(), holding(each), now=0)
+        seen.append(manager.get("u").status.container("app").restart_count)
+    assert seen == counts

@@ -72,6 +72,8 @@ class Evidence:
         runs = [run for run in self.inspected.containers if run.name == container.name]
         old = self.previous.container(container.name) or ContainerStatus(name=container.name)
         status = _from_runs(container, runs, old) if runs else self._without_runs(container, old)
+        if runs and self.settings.restart_all_containers:
+            status = attrs.evolve(status, restart_count=_continued_count(status, old))
         if (waiting := self.waiting.get(container.name)) and self._is_due(container, status):
             last = status.state if isinstance(status.state, Terminated) else status.last_state
             status = attrs.evolve(status, state=waiting, last_state=last)
@@ -150,6 +152,12 @@ def _from_runs(
         resources=_resources(container, state),
         volume_mounts=_mounts(container),
     )
+
+
+def _continued_count(status: ContainerStatus, old: ContainerStatus) -> int:
+    """Restarting a whole pod removes its containers, and the runtime's count goes with them."""
+    has_restarted = isinstance(status.state, Running) and isinstance(old.state, Terminated)
+    return max(status.restart_count, old.restart_count + has_restarted)
 
 
 def _remembered_ending(

@@ -14,7 +14,7 @@ from nodekit.status._container_status import ContainerStatus, Running, Terminate
 from nodekit.status._pod_status import Phase, PodStatus
 from nodekit.status._settings import DEFAULTS, Settings
 
-RESTARTING_ALL = "RestartingAllContainers"
+_RESTARTING_ALL = "RestartingAllContainers"
 
 _RULES = {
     "init-failed": (Phase.FAILED, "init containers failed and will not restart: {containers}"),
@@ -70,10 +70,10 @@ def decide_phase(
 
 
 def would_restart(pod: Pod, container: Container, ending: Terminated, settings: Settings) -> bool:
-    if settings.restart_all_containers and ending.reason == RESTARTING_ALL:
-        return True
     policy, exit_code = pod.restart_policy, ending.exit_code
     own_rules = settings.container_restart_rules
+    if own_rules and settings.restart_all_containers and ending.reason == _RESTARTING_ALL:
+        return True
     if own_rules and container.kind is ContainerKind.SIDECAR:
         return True
     if own_rules and container.restart_policy:

@@ -14,7 +14,8 @@ class Settings:
     container_restart_rules: bool = attrs.field(default=False, converter=scalars.boolean)
     """`ContainerRestartRules`: a container's own restart policy and rules count."""
     restart_all_containers: bool = attrs.field(default=False, converter=scalars.boolean)
-    """`RestartAllContainersOnContainerExits`: one stopped to restart its pod comes back."""
+    """`RestartAllContainersOnContainerExits`: one stopped to restart its pod comes back.
+    As in the kubelet, that takes `container_restart_rules` too."""
 
 
 DEFAULTS = Settings()
