@@ -67,6 +67,20 @@ def test_each_container_is_told_why(source, code, says):
     assert (placement.reason.code, str(placement)) == (code, says)
 
 
+@pytest.mark.parametrize("scope", ["container", "pod"])
+@pytest.mark.parametrize(
+    ("from_status", "allocated", "given"),
+    [(True, 2, "2-3"), (True, "1500m", ""), (False, 2, "8-15"), (False, "1500m", "8-15")],
+)
+def test_the_count_comes_from_the_status_or_else_the_spec(scope, from_status, allocated, given):
+    statuses = [{"name": "app", "allocatedResources": {"cpu": allocated}}]
+    resizing = guaranteed("resizing", 8, status={"containerStatuses": statuses})
+    settings = static(
+        count_from_status=from_status, topology_policy="single-numa-node", topology_scope=scope
+    )
+    assert cpus(CPUManager(TWO_NODES, settings).admit(resizing)) == {"app": given}
+
+
 def test_the_policy_none_gives_and_reserves_nothing():
     manager = CPUManager(ONE_NODE, Settings())
     placement = manager.admit(guaranteed("db", 2)).placements["app"]
