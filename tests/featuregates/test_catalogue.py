@@ -40,3 +40,10 @@ def test_other_versions_are_refused(version, code):
     with pytest.raises(ParseError) as caught:
         FeatureGates.kubernetes(version)
     assert caught.value.code == code
+
+
+def test_gates_listed_as_long_removed_are_in_no_release():
+    lines = (files("nodekit.featuregates") / "removed.txt").read_text().splitlines()
+    names = [name for line in lines if not line.startswith("#") for name in line.split()[1:]]
+    current = {name for release in KUBERNETES_RELEASES for name in FeatureGates.kubernetes(release)}
+    assert len(set(names) - current) == len(names) == 72
