@@ -14,6 +14,7 @@ HERE = Path(__file__).parent
 RUNS = {
     "checkpoint": ("test_checkpoint.py", "--smp 1x3x2"),
     "admission": ("test_admission.py", "--smp 2 --mem 3G"),
+    "config": ("test_config.py", "--smp 2"),
     "runtime": ("test_runtime.py", "--smp 2"),
     **{
         f"{test}-{version}-{driver}": (f"test_{test}.py", f"--cgroup {version} --driver {driver}")

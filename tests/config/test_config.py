@@ -6,6 +6,7 @@ from nodekit.config import KubeletConfig
 from tests.builders import places, refusal, write
 
 MEMORY = {"memory.available": "200Mi"}
+CUSTOM_PERIOD = {"cpuCFSQuotaPeriod": "50ms", "featureGates": {"CustomCPUCFSQuotaPeriod": True}}
 BOTH_MEMORY_SIGNALS = ["memory.available<200Mi", "allocatableMemory.available<200Mi"]
 DISK_DEFAULTS = [
     "nodefs.available<10%",
@@ -23,17 +24,12 @@ def test_no_arguments_give_the_settings_of_an_empty_file():
     ("fields", "setting", "value"),
     [
         ({"maxPods": 0}, "max_pods", 110),
-        ({"max_pods": 250}, "max_pods", 250),
+        ({"maxPods": "250"}, "max_pods", 250),
         ({"cgroupRoot": "/"}, "kubepods", CgroupName("kubepods")),
         ({"cgroupRoot": "/kubelet"}, "kubepods", CgroupName("kubelet", "kubepods")),
         ({"cpuCFSQuota": False}, "cpu_quota", False),
-        ({"cpuCFSQuotaPeriod": "50ms"}, "cpu_period", Duration("50ms")),
-        ({"cpuCFSQuotaPeriod": "50ms"}, "scale_quota_to_period", False),
-        (
-            {"cpuCFSQuotaPeriod": "50ms", "featureGates": {"CustomCPUCFSQuotaPeriod": True}},
-            "scale_quota_to_period",
-            True,
-        ),
+        (CUSTOM_PERIOD, "cpu_period", Duration("50ms")),
+        (CUSTOM_PERIOD, "scale_quota_to_period", True),
         ({"featureGates": {"AllAlpha": True}}, "memory_qos", True),
         ({"qosReserved": {"memory": "50%"}}, "qos_reserved_percent", None),
         ({"memorySwap": {"swapBehavior": "LimitedSwap"}}, "limited_swap", True),
@@ -103,11 +99,11 @@ def test_dropped_default_thresholds_are_noted():
 @pytest.mark.parametrize(
     ("fields", "codes"),
     [
-        ({"kind": "KubeletConfiguration", "fieldOfANewerKubelet": 1}, []),
+        ({"kind": "KubeletConfiguration", "fieldOfANewerKubelet": 1}, ["unknown-field"]),
+        ({"clusterDNS": ["10.0.0.10"], "logging": {"format": "json"}}, []),
         ({"evictionHard": MEMORY, "mergeDefaultEvictionSettings": True}, []),
-        ({"cgroupsPerQOS": False}, ["no-qos-cgroups"]),
+        ({"cgroupsPerQOS": False, "enforceNodeAllocatable": []}, ["no-qos-cgroups"]),
         ({"cpuCFSQuotaPeriod": "100ms"}, []),
-        ({"cpuCFSQuotaPeriod": "50ms"}, ["period-needs-gate"]),
         ({"featureGates": {"PodLevelResources": False}}, ["gate-not-modelled"]),
     ],
 )
@@ -125,6 +121,7 @@ def test_other_notes(fields, codes):
         ({"cpuCFSQuotaPeriod": 100}, "cpuCFSQuotaPeriod", "a duration such as"),
         ({"cpuCFSQuotaPeriod": "2s"}, "cpuCFSQuotaPeriod", "from 1ms to 1s"),
         ({"maxPods": -1}, "maxPods", "0 or more"),
+        ({"maxPods": 2**31}, "maxPods", "at most 2147483647"),
         ({"memoryThrottlingFactor": 0}, "memoryThrottlingFactor", "above 0"),
         ({"memorySwap": {"swapBehavior": "On"}}, "memorySwap.swapBehavior", "LimitedSwap"),
         ({"kubeReserved": {"memory": "1GB"}}, "kubeReserved.memory", "got '1GB'"),

@@ -19,6 +19,7 @@ class Found(NamedTuple):
     kind: str
     """With its API group, if that is an add-on's: Volcano's Job is not Kubernetes' Job."""
     content: Any
+    file: int
 
 
 class Finder:
@@ -26,13 +27,14 @@ class Finder:
 
     def __init__(self) -> None:
         self._found: dict[object, Found] = {}
-        self._seen = self._events = 0
+        self._seen = self._events = self._file = 0
         self.has_list = False
 
     def __iter__(self) -> Iterator[Found]:
         return iter(self._found.values())
 
     def add(self, contents: Sequence[Any], where: tuple[str, ...]) -> None:
+        self._file += 1
         present = [content for content in contents if content is not None]
         for number, content in enumerate(present, 1):
             self._add(content, (*where, f"document {number}") if len(present) > 1 else where, "Pod")
@@ -48,13 +50,14 @@ class Finder:
         if isinstance(content, list):
             content = {"items": content}
         if not isinstance(content, dict):
-            self._found[self._seen] = Found(where, default_kind, content)
+            self._found[self._seen] = Found(where, default_kind, content, self._file)
         elif content.get("type") in _EVENTS and isinstance(content.get("object"), dict):
             self._replay(content["type"], content["object"], (*where, "object"))
         elif _is_list(content):
             self._add_items(content, where)
         else:
-            self._found[self._seen] = Found(where, _kind(content, default_kind, where), content)
+            kind = _kind(content, default_kind, where)
+            self._found[self._seen] = Found(where, kind, content, self._file)
 
     def _add_items(self, content: dict[str, Any], where: tuple[str, ...]) -> None:
         self.has_list = True
@@ -74,10 +77,8 @@ class Finder:
     def _replay(self, event: str, content: dict[str, Any], where: tuple[str, ...]) -> None:
         self._events += 1
         self.has_list = True  # A watch may end with no pod left.
-        found, metadata = (
-            Found(where, _kind(content, "Pod", where), content),
-            content.get("metadata"),
-        )
+        found = Found(where, _kind(content, "Pod", where), content, self._file)
+        metadata = content.get("metadata")
         names = metadata if isinstance(metadata, dict) else {}
         key = found.kind, str(names.get("namespace")), str(names.get("name"))
         if event == "DELETED":

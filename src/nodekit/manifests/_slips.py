@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,7 +50,7 @@ class Proofreader:
 
 
 def misspelt_kind(kind: str) -> ParseError | None:
-    if meant := closest(kind, [*KINDS, "List", "PodList"], likeness=0.85):
+    if meant := closest(_plain(kind), [*KINDS, "List", "PodList"], likeness=0.85):
         message = f"expected {meant!r}; got {quote(kind)}"
         return ParseError(message, code="not-a-pod", where=["kind"]) if meant != kind else None
     return None
@@ -78,9 +79,15 @@ def _fault(kind: str, level: Level, key: str) -> str | None:
         if homes := sorted(_homes(key, KINDS[kind], ""), key=lambda p: "containers" not in p):
             return f"is in the wrong place; a {kind} has it at {homes[0]}"
         return f"a {kind} has no such field; remove it, or change the kind"
-    # What lacks the space after its colon, or came from a web page, is all one key.
-    meant = closest(key.partition(":")[0].strip("\u00a0\u200b"), level.real)
+    if key[:1].isspace() and key.strip() in _MOVABLE:
+        return f"starts with U+{ord(key[0]):04X}, which is not a plain space and does not indent"
+    meant = closest(_plain(key.partition(":")[0]), level.real)  # `replicas:3` is all one key.
     return f"unknown field; did you mean {meant!r}?" if meant in level.read else None
+
+
+def _plain(name: str) -> str:
+    """Undo what an input method or a web page does to letters and spaces."""
+    return unicodedata.normalize("NFKC", name[:200])
 
 
 def _homes(key: str, level: Level, path: str) -> Iterator[str]:

@@ -29,6 +29,8 @@ class Source:
     owners: tuple[Key, ...]
     template: Fields
     containers: int
+    is_live: bool
+    """Whether it was read back from a cluster, as a UID and a status show."""
     count: int = 1
     why_none: str = ""
     first_ordinal: int = 0
@@ -81,6 +83,7 @@ def read_source(found: Found) -> Source:
         owners=tuple(_owners(metadata, namespace)),
         template=template,
         containers=_limits.count_containers(template),
+        is_live=bool(metadata.raw("uid") and fields.raw("status")),
         count=count,
         why_none=why_none,
         first_ordinal=first_ordinal,

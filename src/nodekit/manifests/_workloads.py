@@ -25,7 +25,9 @@ def counted_once(sources: Sequence[Source], notes: list[Reason]) -> list[Source]
         if source.kind == "Pod"
         for owner in _ancestors(source, workloads)
     }
-    kept, with_pods, owned = [], [], []
+    # In a cluster's own listing, a workload without pods has none: an idle CronJob, say.
+    listings = {source.found.file for source in sources if source.kind == "Pod" and source.is_live}
+    kept, with_pods, owned, without_pods = [], [], [], []
     for source in sources:
         if source.kind == "Pod":
             kept.append(source)
@@ -35,12 +37,16 @@ def counted_once(sources: Sequence[Source], notes: list[Reason]) -> list[Source]
             key[0] == _OWNER_KIND.get(source.kind) and key in workloads for key in source.owners
         ):
             owned.append(source)
+        elif source.count and source.is_live and source.found.file in listings:
+            without_pods.append(source)
         else:
             kept.append(source)
     sentence = "workloads whose own pods are listed ({count}) add none: {workloads}"
     notes += _naming("pods-listed", sentence, list(map(str, with_pods)))
     sentence = "workloads whose owner is listed ({count}) add no pods: {workloads}"
     notes += _naming("owner-listed", sentence, list(map(str, owned)))
+    sentence = "workloads that have no pod in their listing ({count}) add none: {workloads}"
+    notes += _naming("no-pods-listed", sentence, list(map(str, without_pods)))
     expanded = [source for source in kept if source.kind != "Pod"]
     sentence = "all replicas count as being on this node: {workloads}"
     notes += _naming("workloads", sentence, [f"{s} ({s.count})" for s in expanded if s.count])
