@@ -102,7 +102,7 @@ def test_dropped_default_thresholds_are_noted():
         ({"kind": "KubeletConfiguration", "fieldOfANewerKubelet": 1}, ["unknown-field"]),
         ({"clusterDNS": ["10.0.0.10"], "logging": {"format": "json"}}, []),
         ({"evictionHard": MEMORY, "mergeDefaultEvictionSettings": True}, []),
-        ({"cgroupsPerQOS": False, "enforceNodeAllocatable": []}, ["no-qos-cgroups"]),
+        ({"cgroupsPerQOS": False, "enforceNodeAllocatable": ["none"]}, ["no-qos-cgroups"]),
         ({"cpuCFSQuotaPeriod": "100ms"}, []),
         ({"featureGates": {"PodLevelResources": False}}, ["gate-not-modelled"]),
     ],

@@ -22,7 +22,7 @@ ENFORCE = "enforceNodeAllocatable"
     [
         ({"apiVersion": "kubelet.config.k8s.io/v1"}, "apiVersion", "v1beta1"),
         ({"cpuCFSQuotaPeriod": "50ms"}, "cpuCFSQuotaPeriod", "CustomCPUCFSQuotaPeriod"),
-        ({"cgroupsPerQOS": False}, "cgroupsPerQOS", f"{ENFORCE}: []"),
+        ({"cgroupsPerQOS": False}, "cgroupsPerQOS", f"{ENFORCE}: [none]"),
         ({ENFORCE: ["pods", "pods"]}, ENFORCE, "twice"),
         ({ENFORCE: ["pods", "none"]}, ENFORCE, "'none' beside"),
         ({ENFORCE: ["kube-reserved"]}, ENFORCE, "needs kubeReservedCgroup"),

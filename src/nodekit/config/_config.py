@@ -1,4 +1,4 @@
-"""Finding a KubeletConfiguration in a file or object, and handing out its parts."""
+"""A kubelet's configuration, as the settings of each piece."""
 
 from __future__ import annotations
 
@@ -7,42 +7,39 @@ from collections.abc import Iterator
 
 import attrs
 
-from nodekit._errors import ParseError, expected
+from nodekit._errors import ParseError, expected, raise_problems
+from nodekit._host import Host
 from nodekit._reason import Reason
-from nodekit._support import documents, scalars
-from nodekit._support.choice import Choice
-from nodekit._support.fields import Fields, unwrap
+from nodekit._support import scalars
+from nodekit._support.fields import Fields
 from nodekit._thresholds import Threshold
 from nodekit.cgroups._names import Driver
 from nodekit.config._cpumanager import read_cpu_settings
-from nodekit.config._eviction import dropped_defaults, read_eviction_settings, read_thresholds
+from nodekit.config._eviction import read_eviction_settings, read_thresholds
+from nodekit.config._flags import FlagsLike
+from nodekit.config._gates import read_gates
+from nodekit.config._inputs import DEFAULT_VERSION, Inputs
 from nodekit.config._qos import read_qos_settings
+from nodekit.config._rules import broken_rules, why_not_cgroup_v1
 from nodekit.cpumanager._settings import Settings as CPUSettings
 from nodekit.cpumanager._topology import Topology
 from nodekit.eviction._settings import Settings as EvictionSettings
-from nodekit.featuregates import FeatureGates
+from nodekit.featuregates import FeatureGates, Version
+from nodekit.pleg._settings import Settings as PLEGSettings
 from nodekit.qos._settings import Settings as QoSSettings
+from nodekit.status._settings import Settings as StatusSettings
 
-_KIND = "KubeletConfiguration"
-# Any of these tells a fragment without a `kind` from a file of another sort.
-_FIELDS_READ = """
-    cgroupDriver cgroupRoot cgroupsPerQOS cpuCFSQuota cpuCFSQuotaPeriod cpuManagerPolicy
-    cpuManagerPolicyOptions enforceNodeAllocatable evictionHard evictionMinimumReclaim evictionSoft
-    evictionMaxPodGracePeriod evictionPressureTransitionPeriod
-    evictionSoftGracePeriod featureGates kubeReserved localStorageCapacityIsolation maxPods
-    memorySwap memoryThrottlingFactor mergeDefaultEvictionSettings podPidsLimit podsPerCore
-    qosReserved reservedSystemCPUs singleProcessOOMKill systemReserved topologyManagerPolicy
-    topologyManagerPolicyOptions topologyManagerScope
-""".split()  # noqa: SIM905
-
-
-class _Enforced(Choice):
-    NONE = "none"
-    PODS = "pods"
-    SYSTEM = "system-reserved"
-    SYSTEM_CPU = "system-reserved-compressible"
-    KUBE = "kube-reserved"
-    KUBE_CPU = "kube-reserved-compressible"
+# The codes of problems that nodekit can work around. Those of the first row may be no fault at all.
+_NEVER_FATAL = ("unknown-field", "unknown-flag")
+FATAL_IF_STRICT = (
+    "bad-api-version",
+    "conflict",
+    "flags-alone",
+    "misspelt-field",
+    "misspelt-flag",
+    "period-needs-gate",
+    "unused-value",
+)
 
 
 @attrs.frozen(kw_only=True)
@@ -56,12 +53,25 @@ class KubeletConfig:
 
     feature_gates: FeatureGates = attrs.field(factory=FeatureGates.kubernetes, repr=False)
     cgroup_driver: Driver | None = None
-    """`None` if the file does not say."""
+    """`None` if the configuration does not say."""
+    runtime_endpoint: str | None = None
+    """`containerRuntimeEndpoint`, or `None` if the configuration does not say."""
     qos: QoSSettings = attrs.field(factory=QoSSettings)
     cpu_manager: CPUSettings = attrs.field(factory=CPUSettings)
     eviction: EvictionSettings = attrs.field(factory=EvictionSettings)
-    notes: tuple[Reason, ...] = ()
-    """Things that are legal, but may not be what the author meant."""
+    pleg: PLEGSettings = attrs.field(factory=PLEGSettings)
+    status: StatusSettings = attrs.field(factory=StatusSettings)
+    needs_cgroup_v2: Reason | None = None
+    """Why this kubelet would not start on cgroup v1, if it would not."""
+    sources: tuple[str, ...] = attrs.field(default=(), eq=False)
+    """The files that were read, in order, and then `flags` if any was used."""
+    notes: tuple[Reason, ...] = attrs.field(default=(), eq=False)
+    """What loaded, but may not be what its author meant."""
+
+    @property
+    def version(self) -> Version:
+        """The kubelet's release."""
+        return self.feature_gates.release
 
     @property
     def thresholds(self) -> tuple[Threshold, ...]:
@@ -74,82 +84,111 @@ class KubeletConfig:
         return 3 if self.feature_gates.get("PodLevelResourceManagers") else 2
 
     @classmethod
-    def from_object(cls, source: object, *, topology: Topology | None = None) -> KubeletConfig:
-        """Read a decoded KubeletConfiguration, or the answer of the kubelet's `/configz`.
+    def from_object(
+        cls,
+        source: object,
+        *,
+        flags: FlagsLike = (),
+        version: Version | str = DEFAULT_VERSION,
+        strict: bool = True,
+        topology: Topology | None = None,
+    ) -> KubeletConfig:
+        """Read a decoded KubeletConfiguration, answer of `/configz`, or any client's ConfigMap.
 
-        Fields that nodekit does not use are ignored. With a `topology`, the settings are also
-        checked against that machine.
-
-        Raises:
-            ParseError: With every problem found, each under its field path.
+        The options are those of `load`. A `KubeletConfig` is returned as it is.
         """
         if isinstance(source, KubeletConfig):
             return source
-        fields = Fields(unwrap(source))
-        if (kind := fields.raw("kind")) not in (None, _KIND):
-            raise expected(repr(_KIND), kind, code="not-a-config").within("kind")
-        # /configz has had its defaults applied, and leaves out what is empty.
-        defaulted = fields.raw("kubeletconfig") is not None
-        if defaulted:
-            fields = fields.child("kubeletconfig")
-        elif kind is None and source and all(fields.raw(name) is None for name in _FIELDS_READ):
-            raise expected(f"a {_KIND}, with that `kind`", source, code="not-a-config")
-
-        gates = _read_gates(fields)
-        enforced = fields.sequence("enforceNodeAllocatable", _Enforced)
-        on_pods = not defaulted if enforced is None else "pods" in enforced
-        thresholds = read_thresholds(fields, defaulted=defaulted)
-        qos = read_qos_settings(fields, gates, thresholds, enforce_allocatable=on_pods)
-        config = cls(
-            feature_gates=gates,
-            cgroup_driver=fields.get("cgroupDriver", lambda name: Driver(name) if name else None),
-            qos=qos,
-            eviction=read_eviction_settings(fields, gates, qos),
-            cpu_manager=read_cpu_settings(fields, gates, qos.reserved, topology),
-            notes=(*dropped_defaults(fields), *_surprises(fields, gates, qos), *gates.warnings),
-        )
-        fields.finish()
-        return config
+        if source is None or isinstance(source, str | os.PathLike | Host):
+            what = "decoded data; config.load reads a path or a Host"
+            raise expected(what, source, code="not-a-config")
+        return build(Inputs(source=source, flags=flags, version=version, strict=strict), topology)
 
 
-def load(path: str | os.PathLike[str], *, topology: Topology | None = None) -> KubeletConfig:
-    """Read a YAML or JSON file that holds a KubeletConfiguration or `/configz` output.
+def load(
+    source: str | os.PathLike[str] | Host | None = None,
+    *,
+    drop_ins: str | os.PathLike[str] | None = None,
+    flags: FlagsLike = (),
+    version: Version | str = DEFAULT_VERSION,
+    strict: bool = True,
+    topology: Topology | None = None,
+) -> KubeletConfig:
+    """Read a kubelet's configuration: the main file, then drop-ins, then flags.
 
-    Documents of other kinds beside it, as in a kubeadm file, are passed over.
+    Args:
+        source: A YAML or JSON file that holds a KubeletConfiguration (alone, among other
+            documents, or in a ConfigMap) or the output of `/configz`; `-` for standard input; or
+            a `Host`, whose kubelet's files and flags are found. With none, the file is the one
+            that `--config` names in `flags`, if any.
+        drop_ins: A directory of `.conf` files, as for `--config-dir`.
+        flags: The kubelet's command line, as text or a list. They come after a host's own.
+        version: The kubelet's release, which selects defaults and behaviour.
+        strict: If false, what nodekit can work around is a note and not an error: misspelt
+            fields and flags, unknown gates and releases, and conflicts between fields.
+        topology: A machine to check the reserved CPUs and NUMA options against.
+
+    Raises:
+        ParseError: With every problem found, each under its file and field, or its flag.
+        HostError: With the code `no-config`, if the host has no kubelet.
     """
-    found = [document for document in documents.read_documents(path) if document is not None]
-    if len(found) > 1:
-        found = [d for d in found if isinstance(d, dict) and d.get("kind") == _KIND]
-    try:
-        if len(found) != 1:
-            raise expected(f"one document of kind {_KIND}", len(found), code="not-a-config")
-        return KubeletConfig.from_object(found[0], topology=topology)
-    except ParseError as error:
-        raise error.within(documents.display_name(path)) from None
+    inputs = Inputs(source=source, drop_ins=drop_ins, flags=flags, version=version, strict=strict)
+    return build(inputs, topology)
 
 
-def _read_gates(fields: Fields) -> FeatureGates:
-    gates = FeatureGates.kubernetes()
-    try:
-        return gates.with_overrides(fields.mapping("featureGates", scalars.boolean))
-    except ParseError as error:
-        fields.report("featureGates", error)
-        return gates
+def build(inputs: Inputs, topology: Topology | None) -> KubeletConfig:
+    defaults = FeatureGates.kubernetes(inputs.version, allow_unknown=not inputs.strict)
+    merged = inputs.merge()
+    fields = Fields(merged.values)
+    gates, gate_problems = read_gates(merged, fields, defaults)
+    thresholds = read_thresholds(fields)
+    qos = read_qos_settings(fields, gates, thresholds, from_flags=merged.flags.values)
+    config = KubeletConfig(
+        feature_gates=gates,
+        cgroup_driver=fields.get("cgroupDriver", lambda name: Driver(name) if name else None),
+        runtime_endpoint=fields.get("containerRuntimeEndpoint", scalars.text) or None,
+        qos=qos,
+        eviction=read_eviction_settings(
+            fields, gates, thresholds, qos, from_flags=merged.flags.values
+        ),
+        cpu_manager=read_cpu_settings(fields, gates, qos.reserved, topology),
+        pleg=PLEGSettings(sync_events=gates.release >= Version("1.36")),
+        status=StatusSettings(
+            container_restart_rules=gates.get("ContainerRestartRules", False),
+            restart_all_containers=gates.get("RestartAllContainersOnContainerExits", False),
+        ),
+        needs_cgroup_v2=why_not_cgroup_v1(fields, gates.release),
+        sources=tuple(merged.sources),
+    )
+    notes = [*merged.notes, *_not_modelled(fields, gates), *gates.warnings]
+    broken = list(map(merged.locate, broken_rules(fields, qos)))
+    problems = [*merged.problems, *gate_problems, *merged.problems_in(fields), *broken]
+    tolerated = _NEVER_FATAL if inputs.strict else _NEVER_FATAL + FATAL_IF_STRICT
+    raise_problems([problem for problem in problems if problem.code not in tolerated])
+    return attrs.evolve(config, notes=(*map(_as_note, problems), *notes))
 
 
-def _surprises(fields: Fields, gates: FeatureGates, qos: QoSSettings) -> Iterator[Reason]:
+def _as_note(problem: ParseError) -> Reason:
+    sentence = "{where}: {problem}" if problem.where else "{problem}"
+    return Reason(problem.code, sentence, where=": ".join(problem.where), problem=problem.message)
+
+
+def _not_modelled(fields: Fields, gates: FeatureGates) -> Iterator[Reason]:
     if not fields.get("cgroupsPerQOS", scalars.boolean, True):
         sentence = "cgroupsPerQOS is false, so the kubelet makes no pod or QoS cgroups"
         yield Reason("no-qos-cgroups", sentence)
-    if not qos.scale_quota_to_period:
-        sentence = (
-            "cpuCFSQuotaPeriod is {period} without the gate CustomCPUCFSQuotaPeriod: a kubelet "
-            "refuses to start so, and the quotas here assume a period of 100ms"
-        )
-        yield Reason("period-needs-gate", sentence, period=qos.cpu_period)
     if fields.raw("memoryManagerPolicy") == "Static":
         sentence = "the memory manager is not modelled, and its hints can move a pod's CPUs"
         yield Reason("memory-manager", sentence)
-    if not gates["PodLevelResources"]:
+    if "PodLevelResources" in gates.changed and not gates["PodLevelResources"]:
         sentence = "the gate PodLevelResources is off, but nodekit still honours spec.resources"
         yield Reason("gate-not-modelled", sentence)
+    if gates.get("MemoryQoS") and gates.release >= Version("1.36"):
+        sentence = "memory.min follows 1.34's MemoryQoS; memoryReservationPolicy is not modelled"
+        yield Reason("gate-not-modelled", sentence)
+    if gates.get("PodLevelResourceManagers"):
+        sentence = "the gate PodLevelResourceManagers is on, but no pod-level CPUs are assigned"
+        yield Reason("gate-not-modelled", sentence)
+    if gates.release < Version(DEFAULT_VERSION):
+        sentence = "the gates are those of {version}, but all other behaviour is that of 1.34"
+        yield Reason("older-release", sentence, version=gates.release)

@@ -14,11 +14,12 @@ from nodekit._errors import ParseError, expected
 from nodekit._pod import ResourceList
 from nodekit._support import scalars
 from nodekit._support.fields import Fields
+from nodekit._support.spelling import closest
 from nodekit.cpumanager import _settings
 from nodekit.cpumanager._merge import TopologyPolicy
 from nodekit.cpumanager._settings import KUBELET_OPTIONS, Policy, Scope, Settings
 from nodekit.cpumanager._topology import Topology
-from nodekit.featuregates import FeatureGates
+from nodekit.featuregates import FeatureGates, Version
 
 _KUBELET_MAX_NUMA_NODES = 8
 
@@ -46,6 +47,11 @@ _CPU_OPTIONS = {
     name: _Option(setting, scalars.boolean, _GATES.get(name))
     for name, setting in KUBELET_OPTIONS.items()
 }
+_NO_GATE_FROM_1_36 = (
+    "strict-cpu-reservation",
+    "prefer-align-cpus-by-uncorecache",
+    "max-allowable-numa-nodes",
+)
 _TOPOLOGY_OPTIONS = {
     "prefer-closest-numa-nodes": _Option("prefer_closest", scalars.boolean, None),
     "max-allowable-numa-nodes": _Option(
@@ -73,6 +79,7 @@ def read_cpu_settings(
             fields.report("reservedSystemCPUs or kubeReserved.cpu", _settings.no_reservation())
         values |= _read_options(fields, "cpuManagerPolicyOptions", _CPU_OPTIONS, gates)
         values |= {"reserved_cpus": reserved_cpus, "reserved_count": count or 1}
+    values["count_from_status"] = gates.release < Version("1.36")
     with _blaming(fields, "cpuManagerPolicyOptions"):
         return Settings(policy=policy, **values)
     return Settings()
@@ -105,15 +112,22 @@ def _read_options(
     for name, text in fields.mapping(field, scalars.scalar_text).items():
         with _blaming(fields, f"{field}.{name}"):
             if name not in known:
-                raise expected(f"one of {', '.join(known)}", name, code="unknown-option")
+                raise _unknown_option(name, known)
             setting, read, gate = known[name]
-            if gate and not gates[gate]:
+            is_free = name in _NO_GATE_FROM_1_36 and gates.release >= Version("1.36")
+            if gate and not is_free and not gates[gate]:
                 raise ParseError(f"needs the feature gate {gate}", code="option-gate-off")
             try:
                 values[setting] = read(text)
             except ParseError as error:
                 raise ParseError(error.message, code="bad-option-value") from None
     return values
+
+
+def _unknown_option(name: str, known: dict[str, _Option]) -> ParseError:
+    if meant := closest(name, known):
+        return ParseError(f"no such option; did you mean {meant!r}?", code="unknown-option")
+    return expected(f"one of {', '.join(known)}", name, code="unknown-option")
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from nodekit._cpuset import CPUSet
 from nodekit._errors import ParseError, expected
@@ -13,7 +13,8 @@ from nodekit._support import scalars
 from nodekit._support.fields import Fields
 from nodekit._thresholds import Threshold
 from nodekit.cgroups._names import as_name
-from nodekit.featuregates import FeatureGates
+from nodekit.config._rules import Enforced, read_enforced
+from nodekit.featuregates import FeatureGates, Version
 from nodekit.qos._settings import DEFAULTS, Settings, as_period
 
 _RESERVABLE = ("cpu", "memory", "ephemeral-storage", "pid")
@@ -24,33 +25,38 @@ def read_qos_settings(
     gates: FeatureGates,
     thresholds: Sequence[Threshold],
     *,
-    enforce_allocatable: bool,
+    from_flags: Container[str],
 ) -> Settings:
     qos_reserved = _read_qos_reserved(fields)
     period = fields.get(
         "cpuCFSQuotaPeriod", lambda text: as_period(scalars.duration(text)), DEFAULTS.cpu_period
     )
+    max_pods = fields.get("maxPods", _count32, DEFAULTS.max_pods)
+    ignores_eviction = fields.raw("--experimental-allocatable-ignore-eviction")
     return Settings(
         cgroup_root=fields.get(
             "cgroupRoot", lambda root: as_name(scalars.text(root)), DEFAULTS.cgroup_root
         ),
         cpu_quota=fields.get("cpuCFSQuota", scalars.boolean, DEFAULTS.cpu_quota),
         cpu_period=period,
-        scale_quota_to_period=gates["CustomCPUCFSQuotaPeriod"] or period == DEFAULTS.cpu_period,
-        pod_pids_limit=fields.get("podPidsLimit", scalars.integer),
-        memory_qos=gates["MemoryQoS"],
+        scale_quota_to_period=gates.get("CustomCPUCFSQuotaPeriod", True)
+        or period == DEFAULTS.cpu_period,
+        pod_pids_limit=max(fields.get("podPidsLimit", scalars.integer, 0), 0) or None,
+        memory_qos=gates.get("MemoryQoS", False),
         memory_throttling_factor=fields.get(
             "memoryThrottlingFactor", _factor, DEFAULTS.memory_throttling_factor
         ),
         limited_swap=fields.child("memorySwap").get("swapBehavior", _is_limited_swap, False),
         single_process_oom_kill=fields.get("singleProcessOOMKill", scalars.boolean, False),
-        qos_reserved_percent=qos_reserved if gates["QOSReserved"] else None,
+        qos_reserved_percent=qos_reserved if gates.get("QOSReserved") else None,
         reserved=_read_reserved(fields),
-        enforce_allocatable=enforce_allocatable,
-        thresholds=thresholds,
-        max_pods=fields.get("maxPods", scalars.count) or DEFAULTS.max_pods,
-        pods_per_core=fields.get("podsPerCore", scalars.count, 0),
+        enforce_allocatable=Enforced.PODS in read_enforced(fields),
+        thresholds=() if ignores_eviction else thresholds,
+        # In a file, the kubelet takes 0 for absent.
+        max_pods=max_pods if max_pods or "maxPods" in from_flags else DEFAULTS.max_pods,
+        pods_per_core=fields.get("podsPerCore", _count32, 0),
         local_storage_isolation=fields.get("localStorageCapacityIsolation", scalars.boolean, True),
+        use_allocated=gates.release >= Version("1.35"),
     )
 
 
@@ -89,6 +95,12 @@ def _whole_percent(value: object) -> int:
     if not match or int(match[1]) > 100:
         raise expected("a whole percentage from 0% to 100%", value, code="bad-qos-reserved")
     return int(match[1])
+
+
+def _count32(value: object) -> int:
+    if (count := scalars.count(value)) >= 2**31:
+        raise expected(f"at most {2**31 - 1}", value, code="out-of-range")
+    return count
 
 
 def _factor(value: object) -> float:
