@@ -14,7 +14,7 @@ NAMES = {
     "qos": ("pod_cgroup", "*"),
     "eviction": ("rank", "*"),
     "pleg": ("RelistHealth", "*"),
-    "featuregates": (),
+    "featuregates": ("FeatureGates", "*"),
 }
 RUNS = 15
 SCRIPT = """

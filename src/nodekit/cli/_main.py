@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from nodekit._errors import NodekitError, ValidationError
-from nodekit.cli import _doctor, _explain, _logs, _snapshot, _topology, _watch
+from nodekit.cli import _doctor, _explain, _gates, _logs, _snapshot, _topology, _watch
 from nodekit.cli._output import printable
 
 BAD_INPUT = 2
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="nodekit", description="What the kubelet would do on a node, and why."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (_explain, _doctor, _topology, _snapshot, _watch, _logs):
+    for command in (_explain, _doctor, _gates, _topology, _snapshot, _watch, _logs):
         command.register(commands.add_parser)
     return parser
 
