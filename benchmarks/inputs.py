@@ -13,7 +13,12 @@ from tests.manifests import oversized
 SMALL, LARGE = 1100, 11_000
 MOST_GROWTH = 12
 MOST_SECONDS = 2
-_CLASSES = ({"limits": "cpu=1 memory=64Mi"}, {"requests": "cpu=1m memory=1Mi"}, {}, {})
+_CLASSES = (
+    {"limits": "cpu=1 memory=64Mi"},
+    {"requests": "cpu=1m memory=1Mi"},
+    {"requests": "cpu=10m", "priorityClassName": "system-node-critical"},  # These preempt.
+    {},
+)
 
 
 def run(context):

@@ -86,11 +86,11 @@ CASES = {
     "JSON pods": ("too many pods", lambda: [pod(f"p{n}") for n in _PODS]),
     "YAML pods": ("too many pods", lambda: "".join(map(_YAML_POD.format, _PODS))),
     "replicas": ("20,001 replicas", lambda: deployment(replicas=_limits.MAX_REPLICAS + 1)),
-    "replicas together": ("too many pods", lambda: [deployment(n, 15_001) for n in "ab"]),
+    "replicas together": ("too many pods", lambda: [deployment(n, 12_501) for n in "ab"]),
     "containers of a pod": ("501 containers", lambda: pod(containers=containers(501))),
     "containers together": (
         "too many containers",
-        lambda: deployment(replicas=121, containers=containers(500)),
+        lambda: deployment(replicas=101, containers=containers(500)),
     ),
     "kinds of resource": (
         "101 kinds of resource",
@@ -102,7 +102,7 @@ CASES = {
     "YAML digits": ("1000 digits", lambda: f"a: {_LONGER}"),
     "digits of a quantity": ("1000 characters", lambda: pod(limits=f"cpu={_LONGER}")),
     "exponent": ("from -1000 to 1000", lambda: pod(limits="cpu=1e999999999")),
-    "problems": ("more than 100 problems", lambda: [{"spec": 1}] * 50_000),
+    "problems": ("more than 100 problems", lambda: [{"spec": 1}] * 20_000),
     "problems of one pod": ("more than 100 problems", lambda: pod(volumes=[1] * 10**6)),
     "CPU ids": ("0 to 65535", lambda: {"reservedSystemCPUs": "0-99999999999"}),
 }

@@ -21,7 +21,7 @@ _OPEN = object()
 
 
 def load_all(text: str) -> list[Any]:
-    limits.check_documents(text.count("\n---\n") + text.count("\n---\r"))
+    limits.check_documents(text.count("\n---") + text.startswith("---"))
     limits.check_values(text, "\n", ",", "[", "{", "- ")
     try:
         return _Builder(text).documents()
@@ -159,6 +159,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> ParseError:
     mark = error.problem_mark or error.context_mark
     if mark is None:
         return ParseError(f"not valid YAML: {error.problem}", code="syntax")
+    if "nesting depth" in (error.problem or ""):  # Newer libyaml can get there first.
+        return limits.too_deep().within(f"line {mark.line + 1}")
     line = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])
     tabbed = "\t" in line[: len(line) - len(line.lstrip(" \t-"))]
     cause = "indent with spaces, not tabs" if tabbed else error.problem

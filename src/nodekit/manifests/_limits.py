@@ -7,9 +7,9 @@ from nodekit._support.fields import Fields
 from nodekit._support.limits import past_limit
 
 MAX_OBJECTS = 100_000
-MAX_PODS = 30_000
+MAX_PODS = 25_000
 MAX_REPLICAS = 20_000
-MAX_CONTAINERS = 60_000
+MAX_CONTAINERS = 50_000
 MAX_CONTAINERS_PER_POD = 500
 MAX_RESOURCES_PER_POD = 100
 MAX_NAME_LENGTH = 253  # The API server's own.
@@ -23,9 +23,9 @@ def check_text(text: str) -> None:
         check_totals(pods=max(bare, text.count('"containers":')), containers=0)
 
 
-def check_objects(count: int) -> None:
+def check_objects(count: int, where: tuple[str, ...]) -> None:
     if count > MAX_OBJECTS:
-        raise past_limit("too many objects", MAX_OBJECTS)
+        raise past_limit("too many objects", MAX_OBJECTS).within(*where)
 
 
 def check_totals(*, pods: int, containers: int) -> None:

@@ -110,6 +110,8 @@ class _Reader:
         self._objects.add(contents, where)
 
     def finish(self, node: str | None, *where: str) -> Manifests:
+        with self.collecting(*where):
+            _limits.check_totals(pods=sum(f.kind == "Pod" for f in self._objects), containers=0)
         sources = []
         for found in self._objects:
             with self.collecting(*found.where):

@@ -46,7 +46,7 @@ class Finder:
 
     def _add(self, content: Any, where: tuple[str, ...], default_kind: str) -> None:
         self._seen += 1
-        _limits.check_objects(self._seen)
+        _limits.check_objects(self._seen, where)
         if isinstance(content, list):
             content = {"items": content}
         if not isinstance(content, dict):
@@ -67,7 +67,7 @@ class Finder:
         items = content.get("items") or []
         if not isinstance(items, list):
             raise expected("a list", items).within(*where, "items")
-        _limits.check_objects(self._seen + len(items))
+        _limits.check_objects(self._seen + len(items), where)
         # The items of a typed list, such as a PodList, carry no kind of their own.
         kind = _kind(content, "", where).replace("List.", ".").removesuffix("List") or "Pod"
         for index, item in enumerate(items):

@@ -48,6 +48,7 @@ class Admitter:
         self._disk_unknown = settings.local_storage_isolation and node.machine.storage_bytes is None
         self._used: Counter[str] = Counter()
         self._running: dict[str, Verdict] = {}
+        self._residents = _fit.Residents()
         self.unchecked: set[str] = set()
         """Requested resources whose capacity is not known."""
 
@@ -87,6 +88,7 @@ class Admitter:
 
     def _seat(self, verdict: Verdict) -> None:
         self._running[verdict.pod.uid] = verdict
+        self._residents.add(verdict.pod, verdict.demand)
         self._used += verdict.demand
 
     def _admit(self, verdict: Verdict) -> None:
@@ -117,9 +119,7 @@ class Admitter:
         short = _fit.shortages(known, self._used, self._allocatable)
         if not short or not verdict.pod.is_critical:
             return short[0].rejection() if short else None
-        victims = _fit.victims(
-            verdict.pod, [(other.pod, other.demand) for other in self._running.values()], short
-        )
+        victims = self._residents.preempt(verdict.pod, short)
         if isinstance(victims, Rejection):
             return victims
         verdict.preempts = victims

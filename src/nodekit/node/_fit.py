@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from nodekit._pod import Pod, QoSClass, ResourceList
 from nodekit._reason import Reason, Rejection
@@ -17,10 +18,6 @@ _SENTENCES = {
 _SENTENCE_FOR_SIZES = (
     "it requests {requested:bytes} of {resource}, which is {missing:bytes} more than is left"
 )
-
-
-Demand: TypeAlias = tuple[Pod, Counter[str]]
-"""A pod, and how much of each resource it counts for."""
 
 
 class Shortage(NamedTuple):
@@ -64,23 +61,41 @@ def shortages(
     ]
 
 
-def victims(
-    critical: Pod, running: Iterable[Demand], short: Sequence[Shortage]
-) -> list[Pod] | Rejection:
-    """Choose the pods that a critical pod preempts, or refuse it if they cannot free enough.
+class _Alike(NamedTuple):
+    """Running pods that only their names tell apart, in the order of those names."""
 
-    A class is touched only for what all the classes below it could not free.
-    """
-    missing = Counter({shortage.resource: shortage.missing for shortage in short})
-    lower = [(pod, demand) for pod, demand in running if _may_preempt(critical, pod)]
-    if beyond_reach := _left_after(missing, lower):
-        return _cannot_preempt(beyond_reach)
-    chosen: list[Demand] = []
-    for qos_class in (QoSClass.GUARANTEED, QoSClass.BURSTABLE, QoSClass.BEST_EFFORT):
-        candidates = [each for each in lower if each[0].qos_class is qos_class]
-        lower = [each for each in lower if each[0].qos_class is not qos_class]
-        chosen += _fewest(candidates, _left_after(missing, lower + chosen))
-    return [pod for pod, _ in chosen]
+    demand: Counter[str]
+    pods: list[Pod]
+
+
+class Residents:
+    """The running pods, grouped so that preemption weighs a thousand replicas once."""
+
+    def __init__(self) -> None:
+        self._groups: dict[object, _Alike] = {}
+
+    def add(self, pod: Pod, demand: Counter[str]) -> None:
+        key = pod.is_critical, pod.priority, pod.qos_class, frozenset(demand.items())
+        group = self._groups.setdefault(key, _Alike(demand, []))
+        bisect.insort(group.pods, pod, key=lambda each: each.full_name)
+
+    def preempt(self, critical: Pod, short: Sequence[Shortage]) -> list[Pod] | Rejection:
+        """Remove the pods that a critical pod preempts, or refuse it if they cannot free enough.
+
+        A class is touched only for what all the classes below it could not free.
+        """
+        missing = Counter({shortage.resource: shortage.missing for shortage in short})
+        lower = [g for g in self._groups.values() if g.pods and _may_preempt(critical, g.pods[0])]
+        if beyond_reach := _left_after(missing, lower):
+            return _cannot_preempt(beyond_reach)
+        victims = []
+        for qos_class in (QoSClass.GUARANTEED, QoSClass.BURSTABLE, QoSClass.BEST_EFFORT):
+            candidates = [group for group in lower if group.pods[0].qos_class is qos_class]
+            lower = [group for group in lower if group.pods[0].qos_class is not qos_class]
+            for pod, demand in _take_fewest(candidates, _left_after(missing, lower)):
+                victims.append(pod)
+                missing -= demand
+        return victims
 
 
 def _may_preempt(critical: Pod, other: Pod) -> bool:
@@ -90,22 +105,22 @@ def _may_preempt(critical: Pod, other: Pod) -> bool:
     return mine is not None and theirs is not None and mine > theirs
 
 
-def _left_after(missing: Counter[str], freed: Sequence[Demand]) -> Counter[str]:
-    return +Counter({n: short - sum(d[n] for _, d in freed) for n, short in missing.items()})
+def _left_after(missing: Counter[str], freed: Sequence[_Alike]) -> Counter[str]:
+    return missing - Counter({n: sum(g.demand[n] * len(g.pods) for g in freed) for n in missing})
 
 
-def _fewest(candidates: list[Demand], missing: Counter[str]) -> Iterator[Demand]:
+def _take_fewest(groups: list[_Alike], missing: Counter[str]) -> Iterator[tuple[Pod, Counter[str]]]:
     """Keep taking the pod that comes closest to covering what is missing; of equals, the least."""
 
-    def distance(index: int) -> tuple[float, int, int, str]:
-        pod, demand = candidates[index]
+    def distance(group: _Alike) -> tuple[float, int, int, str]:
+        demand = group.demand
         uncovered = sum((max(short - demand[n], 0) / short) ** 2 for n, short in missing.items())
-        return uncovered, demand["memory"], demand["cpu"], pod.full_name
+        return uncovered, demand["memory"], demand["cpu"], group.pods[0].full_name
 
     while missing:
-        best = candidates.pop(min(range(len(candidates)), key=distance))
-        missing = _left_after(missing, [best])
-        yield best
+        best = min((group for group in groups if group.pods), key=distance)
+        missing = missing - best.demand
+        yield best.pods.pop(0), best.demand
 
 
 def _cannot_preempt(missing: Mapping[str, int]) -> Rejection:

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import io
+import itertools
 import sys
 from collections.abc import Collection, Iterable, Sequence
 
 from rich import box
 from rich.console import Console, RenderableType
+from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
 from nodekit.cli._output import printable
+from nodekit.cli._views import long_table
 
 WIDTH = 100
+LONG = 500
+"""Rows past which a table is printed piece by piece."""
+_LINES_AT_ONCE = 500
 
 
 class Page:
@@ -52,11 +58,17 @@ class Page:
         right: Collection[int] = (),
     ) -> None:
         """Print a table. Long cells wrap; nothing is ever cut off."""
+        cells = [list(map(text, row)) for row in rows]
+        if len(cells) > LONG:
+            lines = long_table.lines(self._console, headers, cells, right)
+            while piece := list(itertools.chain(*itertools.islice(lines, _LINES_AT_ONCE))):
+                self.show(Segments(piece))
+            return
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, header in enumerate(headers):
             table.add_column(header, overflow="fold", justify="right" if index in right else "left")
-        for row in rows:
-            table.add_row(*map(text, row))
+        for row in cells:
+            table.add_row(*row)
         self.show(table)
 
     def show(self, renderable: RenderableType) -> None:
