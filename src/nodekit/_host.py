@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
 import attrs
+
+from nodekit._errors import HostError
+
+_MOST_LINKS = 40  # As in Linux.
 
 
 @attrs.frozen(init=False)
@@ -48,6 +52,35 @@ class Host:
     def as_seen_inside(self, path: Path) -> Path:
         """Return one of this host's paths as the host itself knows it, if it is under `root`."""
         return "/" / path.relative_to(self.root) if path.is_relative_to(self.root) else path
+
+    def resolve(self, path: str | os.PathLike[str]) -> Path:
+        """Return where to open a path that the host itself knows. No link leads out of `root`.
+
+        >>> Host("/host", kubelet="/state").resolve("/var/lib/kubelet/config.yaml").as_posix()
+        '/state/config.yaml'
+        """
+        inside, ahead, links = PurePosixPath("/"), os.fspath(path).split("/")[::-1], 0
+        while ahead:
+            step = ahead.pop()
+            inside = inside.parent if step == ".." else inside / step
+            if step not in ("", ".", "..") and os.path.islink(link := self._outside(inside)):
+                if (links := links + 1) > _MOST_LINKS:
+                    raise HostError("is a loop of links", code="unreadable", where=[str(link)])
+                target = os.readlink(link)
+                inside = PurePosixPath("/") if target.startswith("/") else inside.parent
+                ahead += target.split("/")[::-1]
+        return self._outside(inside)
+
+    def _outside(self, inside: PurePosixPath) -> Path:
+        for own, place in (
+            ("/var/lib/kubelet", self.kubelet),
+            ("/sys/fs/cgroup", self.cgroup),
+            ("/sys", self.sys),
+            ("/proc", self.proc),
+        ):
+            if inside.is_relative_to(own):
+                return place / inside.relative_to(own)
+        return self.root / inside.relative_to("/")
 
     @property
     def page_size(self) -> int:

@@ -89,7 +89,9 @@ def waiting_for_a_resize():
 )
 def test_from_1_35_cgroups_follow_what_is_allocated(version, weight, limit, score):
     config = KubeletConfig.from_object({}, version=version)
-    node = Node.synthetic(cpumanager.synthetic_topology(cores_per_socket=4), memory_bytes="8Gi", config=config)
+    node = Node.synthetic(
+        cpumanager.synthetic_topology(cores_per_socket=4), memory_bytes="8Gi", config=config
+    )
     answer = explain([waiting_for_a_resize()], node).to_dict()
     (outcome,) = answer["pods"]
     assert outcome["cgroup"]["files"] == {"cpu.weight": weight, "memory.max": str(limit << 30)}

@@ -46,7 +46,8 @@ LINEAR_CGROUPFS_HOST = {
 )
 def test_assumptions(tmp_path, files, options, assumed):
     node = Node.from_host(write_files(tmp_path, small_host() | files), **options)
-    *facts, config = node.assumptions.values()
+    *facts, config, version = node.assumptions.values()
+    assert (version.value, version.source) == ("1.34", "default")
     assert config.source == ("given" if "config" in options else "default")
     assert " ".join(f"{fact.value}:{fact.source}" for fact in facts) == assumed
     in_force = [node.machine.cgroup_version, node.driver, node.weight_formula]

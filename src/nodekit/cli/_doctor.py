@@ -6,6 +6,8 @@ import argparse
 
 import attrs
 
+from nodekit._errors import ParseError
+from nodekit.cli._config_options import add_config_options, config_inputs
 from nodekit.cli._options import AddParser, add_common_options
 from nodekit.cli._output import print_json, require_tables
 from nodekit.cli._pod_options import add_pod_options, load_pods
@@ -22,17 +24,17 @@ def register(add_parser: AddParser) -> None:
         required=False,
         help="all of the node's pods, from the kubelet's /pods or kubectl; - for stdin",
     )
-    parser.add_argument(
-        "--config", metavar="FILE", help="a KubeletConfiguration, or the output of /configz"
-    )
     add_common_options(parser, synthetic=False)
+    add_config_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.node and not args.pods:
+        raise ParseError("--node picks from a listing of pods; name one too", code="missing")
     found = load_pods(args) if args.pods else None
     with open_host(args.root) as host:
-        report = doctor(host, pods=found, config=args.config)
+        report = doctor(host, pods=found, config=config_inputs(args, host))
     report = attrs.evolve(report, notes=(*(found.notes if found else ()), *report.notes))
     if args.json:
         print_json(report.to_dict())

@@ -13,6 +13,7 @@ from nodekit._stats import Summary
 from nodekit._support import documents, scalars
 from nodekit._thresholds import Signal
 from nodekit.cgroups import Driver, WeightFormula, detect_driver, read_summary
+from nodekit.cli._config_options import add_config_options, config_inputs
 from nodekit.cli._options import AddParser, add_common_options, argument
 from nodekit.cli._output import print_json, require_tables
 from nodekit.cli._pod_options import add_pod_options, load_pods
@@ -26,7 +27,6 @@ def register(add_parser: AddParser) -> None:
     parser = add_parser("explain", help=summary, description=summary)
     option = parser.add_argument
     add_pod_options(parser, help="YAML or JSON files, directories, or - for stdin", required=True)
-    option("--config", metavar="FILE", help="a KubeletConfiguration, or the output of /configz")
     option(
         "--stats",
         metavar="SUMMARY",
@@ -52,6 +52,7 @@ def register(add_parser: AddParser) -> None:
         help="pressure that the node reports as the pods arrive; repeatable",
     )
     add_common_options(parser)
+    add_config_options(parser)
 
     option = parser.add_argument_group("to override what is read from the host").add_argument
     option("--memory", type=argument(scalars.amount), metavar="SIZE", help="such as 64Gi")
@@ -98,7 +99,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _node(args: argparse.Namespace, host: Host) -> Node:
     options = {
-        "config": args.config,
+        "config": config_inputs(args, None if args.machine else host),
         "memory_bytes": args.memory,
         "cgroup_version": args.cgroup_version,
         "driver": args.driver,

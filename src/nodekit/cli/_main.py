@@ -31,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"nodekit: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT
+    except MemoryError:
+        print("nodekit: out of memory; give it less input, or more memory", file=sys.stderr)
+        return BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED
     return status

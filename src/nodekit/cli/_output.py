@@ -11,7 +11,8 @@ from nodekit._support.lazy import import_extra
 
 
 def print_json(document: Mapping[str, Any]) -> None:
-    sys.stdout.write(json.dumps(document, indent=2) + "\n")
+    json.dump(document, sys.stdout, indent=2)  # In pieces, since the whole text can be large.
+    sys.stdout.write("\n")
 
 
 def require_tables() -> None:

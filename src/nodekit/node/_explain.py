@@ -124,7 +124,9 @@ def _container_outcome(
     verdict: Verdict, container: Container, node: Node, shared: CPUSet
 ) -> ContainerOutcome:
     pod, machine = verdict.pod, node.machine
-    score = qos.oom_score_adj(pod, container, memory_capacity=machine.memory_bytes)
+    score = qos.oom_score_adj(
+        pod, container, memory_capacity=machine.memory_bytes, settings=node.config.qos
+    )
     if not verdict.runs:
         return ContainerOutcome(container=container, oom_score=score, placement=None, files={})
     placement = verdict.placements[container.name]

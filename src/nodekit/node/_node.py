@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any, TypeVar
 
 import attrs
 
-from nodekit._host import HostLike
+from nodekit._host import Host, HostLike, as_host
 from nodekit._quantity import QuantityLike
 from nodekit.cgroups import (
     Driver,
@@ -16,7 +15,10 @@ from nodekit.cgroups import (
     detect_version,
     detect_weight_formula,
 )
-from nodekit.config import KubeletConfig, load
+from nodekit.config import KubeletConfig
+from nodekit.config._config import build
+from nodekit.config._discover import find_startup
+from nodekit.config._inputs import DEFAULT_VERSION, Inputs
 from nodekit.cpumanager import Topology, discover_topology
 from nodekit.qos import Machine, read_machine
 
@@ -35,9 +37,6 @@ class Assumption:
         return {"value": self.value, "source": self.source}
 
 
-_NO_CONFIG = Assumption("empty", "default")
-
-
 @attrs.frozen(kw_only=True)
 class Node:
     """A machine and its kubelet. Build one with `from_host` or `synthetic`."""
@@ -49,7 +48,7 @@ class Node:
     weight_formula: WeightFormula
     """The runtime's, for containers. The kubelet's own is always linear."""
     assumptions: dict[str, Assumption] = attrs.field(factory=dict, eq=False)
-    """How `cgroup_version`, `driver`, `weight_formula` and `config` were settled."""
+    """How `cgroup_version`, `driver`, `weight_formula`, `config` and `version` were settled."""
 
     @classmethod
     def from_host(
@@ -64,17 +63,18 @@ class Node:
     ) -> Node:
         """Read a host, by default this one. Each option overrides what the host shows.
 
-        `config` is a path, or anything that `KubeletConfig.from_object` reads. By default it is
-        an empty file.
+        `config` is a path, a `KubeletConfig`, or anything that `KubeletConfig.from_object` reads.
+        By default it is the host's own, or an empty file if the host has no kubelet.
         """
         topology = discover_topology(host)
+        config = own_config(as_host(host)) if config is None else config
         settings = read_config(config, topology)
         kubepods = settings.qos.kubepods
         return cls._assemble(
             topology,
             read_machine(host, cpus=topology.num_cpus, memory_bytes=memory_bytes),
             settings,
-            configured=config is not None,
+            named=config,
             versions={"given": cgroup_version, "host": detect_version(host)},
             drivers={"given": driver, "host": driver or detect_driver(host, kubepods=kubepods)},
             formulas={
@@ -99,7 +99,7 @@ class Node:
             topology,
             Machine(cpus=topology.num_cpus, memory_bytes=memory_bytes),
             read_config(config, topology),
-            configured=config is not None,
+            named=config,
             versions={"given": cgroup_version},
             drivers={"given": driver},
             formulas={"given": weight_formula},
@@ -112,7 +112,7 @@ class Node:
         machine: Machine,
         config: KubeletConfig,
         *,
-        configured: bool,
+        named: object,
         versions: dict[str, int | None],
         drivers: dict[str, str | None],
         formulas: dict[str, str | None],
@@ -120,6 +120,9 @@ class Node:
         version, version_source = _first(versions, default=2)
         driver, driver_source = _first({**drivers, "config": config.cgroup_driver}, "cgroupfs")
         formula, formula_source = _first(formulas, default="quadratic")
+        is_default_version = str(config.version) == DEFAULT_VERSION
+        if version == 1 and config.needs_cgroup_v2:
+            config = attrs.evolve(config, notes=(config.needs_cgroup_v2, *config.notes))
         return cls(
             topology=topology,
             machine=attrs.evolve(machine, cgroup_version=version),
@@ -130,15 +133,36 @@ class Node:
                 "cgroup_version": Assumption(version, version_source),
                 "driver": Assumption(str(driver), driver_source),
                 "weight_formula": Assumption(str(formula), formula_source),
-                "config": Assumption("custom", "given") if configured else _NO_CONFIG,
+                "config": _where_from(named, config),
+                "version": Assumption(
+                    str(config.version), "default" if is_default_version else "given"
+                ),
             },
         )
 
 
+def own_config(host: Host) -> Host | None:
+    """Return the host as a source of configuration, if it has a kubelet."""
+    return host if find_startup(host) else None
+
+
+def as_inputs(config: object) -> Inputs:
+    return config if isinstance(config, Inputs) else Inputs(source=config)
+
+
 def read_config(config: object, topology: Topology) -> KubeletConfig:
-    if isinstance(config, str | os.PathLike):
-        return load(config, topology=topology)
-    return KubeletConfig.from_object({} if config is None else config, topology=topology)
+    if isinstance(config, KubeletConfig):
+        return config
+    inputs = as_inputs(config)
+    return build(inputs if inputs.names_a_file else attrs.evolve(inputs, source={}), topology)
+
+
+def _where_from(named: object, config: KubeletConfig) -> Assumption:
+    inputs = as_inputs(named)
+    if inputs.is_empty:
+        return Assumption("empty", "default")
+    source = "host" if isinstance(inputs.source, Host) else "given"
+    return Assumption(", ".join(config.sources) or "custom", source)
 
 
 def _first(by_source: dict[str, T | None], default: T) -> tuple[T, str]:

@@ -9,7 +9,7 @@ from nodekit.cgroups._cpu import NO_QUOTA, milli_cpu_to_shares
 from nodekit.cgroups._values import CgroupValues
 from nodekit.qos._allocatable import unreserved_memory
 from nodekit.qos._machine import Machine
-from nodekit.qos._settings import DEFAULTS, Settings
+from nodekit.qos._settings import DEFAULTS, Settings, read_sized
 
 
 def container_values(
@@ -29,7 +29,7 @@ def container_values(
         settings: The kubelet's settings.
         exclusive_cpus: Whether this container has CPUs of its own, which lifts its quota.
     """
-    pod = Pod.from_object(pod)
+    pod = read_sized(pod, settings)
     spec = pod.container(container)
     limits = _effective_limits(pod, spec)
     weighed_by = spec.requests if "cpu" in spec.requests else limits

@@ -15,7 +15,7 @@ from nodekit.cgroups._values import CgroupValues
 from nodekit.qos._allocatable import unreserved_memory
 from nodekit.qos._machine import Machine
 from nodekit.qos._pod import Cgroup, level_name
-from nodekit.qos._settings import DEFAULTS, Settings
+from nodekit.qos._settings import DEFAULTS, Settings, read_sized
 
 _UNBOUNDED_HUGEPAGES = 2**62
 
@@ -53,7 +53,7 @@ def level_cgroups(pods: object, machine: Machine, *, settings: Settings = DEFAUL
     """
     cpu: Counter[QoSClass] = Counter()
     memory: Counter[QoSClass] = Counter()
-    for pod in active_pods(pods):
+    for pod in (read_sized(each, settings) for each in active_pods(pods)):
         cpu[pod.qos_class] += pod.requests.milli_cpu
         memory[pod.qos_class] += pod.requests.memory_bytes
     guaranteed, burstable = memory[QoSClass.GUARANTEED], memory[QoSClass.BURSTABLE]

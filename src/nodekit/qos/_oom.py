@@ -11,6 +11,7 @@ from nodekit._pod import Container, ContainerKind, Pod, QoSClass
 from nodekit._quantity import QuantityLike
 from nodekit._reason import Reason
 from nodekit._support import scalars
+from nodekit.qos._settings import DEFAULTS, Settings, read_sized
 
 _PROTECTED = -997
 _FIRST_TO_GO = 1000
@@ -31,7 +32,11 @@ class OOMScore:
 
 
 def oom_score_adj(
-    pod: object, container: str | Container, *, memory_capacity: QuantityLike
+    pod: object,
+    container: str | Container,
+    *,
+    memory_capacity: QuantityLike,
+    settings: Settings = DEFAULTS,
 ) -> OOMScore:
     """Return the score that the kubelet gives a container on a node with this much memory.
 
@@ -39,7 +44,7 @@ def oom_score_adj(
     >>> print(oom_score_adj({"spec": {"containers": [app]}}, "app", memory_capacity="16Gi"))
     875: Burstable, counted as requesting 2Gi of the node's 16Gi
     """
-    pod = Pod.from_object(pod)
+    pod = read_sized(pod, settings)
     spec = pod.container(container)
     capacity = scalars.amount(memory_capacity).value
     if not capacity:

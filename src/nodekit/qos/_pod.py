@@ -11,7 +11,7 @@ from nodekit._reason import Reason
 from nodekit.cgroups._cpu import NO_QUOTA, milli_cpu_to_shares
 from nodekit.cgroups._names import CgroupName
 from nodekit.cgroups._values import CgroupValues
-from nodekit.qos._settings import DEFAULTS, Settings
+from nodekit.qos._settings import DEFAULTS, Settings, read_sized
 
 
 @attrs.frozen(kw_only=True)
@@ -49,7 +49,7 @@ def pod_cgroup(
         settings: The kubelet's settings.
         exclusive_cpus: Whether any of its containers has CPUs of its own, which lifts the quota.
     """
-    pod = Pod.from_object(pod)
+    pod = read_sized(pod, settings)
     no_cpu_limit, no_memory_limit = _why_unbounded(pod, "cpu"), _why_unbounded(pod, "memory")
     quota = period = lifted = None
     if not no_cpu_limit:

@@ -8,6 +8,8 @@ import attrs
 
 from nodekit._duration import Duration, DurationLike
 from nodekit._errors import expected
+from nodekit._pod.pod import Pod
+from nodekit._pod.resizing import as_allocated
 from nodekit._pod.resources import NOTHING, ResourceList, as_resource_list
 from nodekit._support import scalars
 from nodekit._support.validators import between
@@ -58,6 +60,8 @@ class Settings:
     max_pods: int = attrs.field(default=110, converter=scalars.count)
     pods_per_core: int = attrs.field(default=0, converter=scalars.count)
     local_storage_isolation: bool = attrs.field(default=True, converter=scalars.boolean)
+    use_allocated: bool = attrs.field(default=False, converter=scalars.boolean)
+    """Whether a pod that waits for a resize counts as its status has it, as from 1.35."""
 
     @property
     def kubepods(self) -> CgroupName:
@@ -70,6 +74,12 @@ class Settings:
             self.cpu_period.total_microseconds if self.scale_quota_to_period else DEFAULT_PERIOD_US
         )
         return milli_cpu_to_quota(milli_cpu, period_us=period)
+
+
+def read_sized(pod: object, settings: Settings) -> Pod:
+    """Read a pod with the resources that the kubelet gives its formulas."""
+    read = Pod.from_object(pod)
+    return as_allocated(read) if settings.use_allocated else read
 
 
 DEFAULTS = Settings()

@@ -18,7 +18,7 @@ def rank(case, corpus):
 def _settings(case):
     source = {**case["config"], "featureGates": case.get("featureGates", {})}
     return attrs.evolve(
-        config.KubeletConfig.from_object(source).eviction, layout=case.get("layout")
+        config.KubeletConfig.from_object(source, strict=False).eviction, layout=case.get("layout")
     )
 
 

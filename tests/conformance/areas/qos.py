@@ -20,7 +20,7 @@ def _same_by_value(answer, expect):
 
 def _config(case):
     source = {**case["config"], "featureGates": case.get("featureGates", {})}
-    return config.KubeletConfig.from_object(source)
+    return config.KubeletConfig.from_object(source, strict=False)
 
 
 def _unified(values, version):

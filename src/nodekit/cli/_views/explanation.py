@@ -61,8 +61,12 @@ def _node_facts(result: Explanation) -> Iterator[tuple[str, object]]:
     for index, (name, template) in enumerate(wording.items()):
         fact = node.assumptions[name]
         yield "" if index else "Assumed", f"{template.format(fact.value)} ({_SOURCES[fact.source]})"
-    if node.assumptions["config"].source == "default":
+    version, config = node.assumptions["version"], node.assumptions["config"]
+    yield "", f"kubelet {version.value} ({_SOURCES[version.source]})"
+    if config.source == "default":
         yield "", "the kubelet's default configuration (pass the node's own with --config)"
+    else:
+        yield "", f"configuration from {config.value} ({_SOURCES[config.source]})"
     # It changes the meaning of all that follows, so the foot of a long page is too late.
     yield from (("Warning", note) for note in result.notes if note.code == "several-nodes")
 

@@ -5,28 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from nodekit import qos
-from nodekit._errors import ParseError
 from nodekit._host import HostLike, as_host
 from nodekit._pod import Pod, read_pods
 from nodekit._pod.reading import refuse_repeats
 from nodekit._reason import Reason
 from nodekit.cgroups import CgroupTree, detect_driver, detect_kubepods
 from nodekit.cgroups._mounts import require_mounts
-from nodekit.config import KubeletConfig
-from nodekit.cpumanager import CPUManager, Topology, discover_topology
+from nodekit.cpumanager import discover_topology
 from nodekit.node._doctor.cgroups import TreeChecks
 from nodekit.node._doctor.checkpoint import check_checkpoint, load_state
 from nodekit.node._doctor.compare import Comparer
+from nodekit.node._doctor.config import check_config
 from nodekit.node._doctor.containers import ContainerChecks
 from nodekit.node._doctor.report import Finding, Report
-from nodekit.node._node import read_config
 
-# The file is not a configuration that is wrong, but no configuration at all.
-_NOT_A_CONFIG = ("unreadable", "syntax", "encoding", "too-large", "not-a-config")
-_NO_CONFIG = Reason(
-    "no-config",
-    "without a valid configuration, quotas, reservations and most other limits are not checked",
-)
 _NO_PODS = Reason("no-pods", "without the node's pods, their cgroups and orphans are not checked")
 
 
@@ -36,14 +28,15 @@ def doctor(host: HostLike = "/", *, pods: object = None, config: object = None) 
     Args:
         host: The node.
         pods: All of its pods, with their UIDs and status, as the kubelet or the API serves them.
-        config: A path, or anything that `KubeletConfig.from_object` reads.
+        config: A path, a `KubeletConfig`, or anything that `KubeletConfig.from_object` reads.
+            By default it is the host's own.
 
     What cannot be judged without `pods` or `config` is left out, and a note says so.
     """
     host = as_host(host)
     topology = discover_topology(host)
     machine = qos.read_machine(host, cpus=topology.num_cpus)
-    kubelet, results = _read_config(config, topology, machine)
+    kubelet, results = check_config(config, host, topology, machine)
     settings = kubelet.qos if kubelet else None
 
     kubepods = settings.kubepods if settings else detect_kubepods(host) or qos.Settings().kubepods
@@ -78,32 +71,6 @@ def doctor(host: HostLike = "/", *, pods: object = None, config: object = None) 
         pods_checked=checks.pods_checked,
         containers_checked=checks.containers_checked,
     )
-
-
-def _read_config(
-    config: object, topology: Topology, machine: qos.Machine
-) -> tuple[KubeletConfig | None, list[Finding | Reason]]:
-    """Do what a kubelet does before it starts."""
-    if config is None:
-        return None, [_NO_CONFIG]
-    try:
-        kubelet = read_config(config, topology)
-        qos.node_allocatable(machine, settings=kubelet.qos)
-        CPUManager(topology, kubelet.cpu_manager)
-    except ParseError as error:
-        if error.code in _NOT_A_CONFIG:
-            raise
-        findings = (
-            Finding(
-                check="config",
-                subject=": ".join(problem.where) or "the configuration",
-                message=problem.message,
-                fix="correct it before the kubelet next starts, or it will refuse to",
-            )
-            for problem in error.problems
-        )
-        return None, [*findings, _NO_CONFIG]
-    return kubelet, list(kubelet.notes)
 
 
 def _about_the_pods(given: Sequence[Pod] | None, here: Sequence[Pod] | None) -> Iterator[Reason]:

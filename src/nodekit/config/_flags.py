@@ -1,0 +1,204 @@
+"""The kubelet's command line, read as the fields that it sets."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+
+from nodekit._errors import ParseError, expected, quote
+from nodekit._support import scalars
+from nodekit._support.spelling import closest
+from nodekit.featuregates import merge_overrides
+
+FlagsLike: TypeAlias = str | Sequence[str]
+
+MAX_ARGUMENTS = 10_000
+MAX_CHARACTERS = 1 << 18
+
+
+def parse_threshold_flag(text: str) -> dict[str, str]:
+    """Split the text of `--eviction-hard` or `--eviction-soft` into a map for `parse_thresholds`.
+
+    >>> parse_threshold_flag("memory.available<500Mi, nodefs.available < 10%")
+    {'memory.available': '500Mi', 'nodefs.available': '10%'}
+    """
+    return _pairs(text, "<", example="memory.available<500Mi")
+
+
+def _pairs(text: str, separator: str = "=", *, example: str = "memory=1Gi") -> dict[str, str]:
+    pairs = {}
+    for piece in filter(None, text.split(",")):
+        name, found, value = piece.partition(separator)
+        if not found:
+            raise expected(f"a pair such as {example!r}", piece, code="malformed-pair")
+        pairs[name.strip()] = value.strip()
+    return pairs
+
+
+def _list(text: str) -> list[str]:
+    return text.split(",") if text else []
+
+
+class _Flag(NamedTuple):
+    field: str
+    read: Callable[[str], object] = str
+
+
+# A flag that no field stands for is filed under its own name.
+_FLAGS = {
+    "cgroup-driver": _Flag("cgroupDriver"),
+    "cgroup-root": _Flag("cgroupRoot"),
+    "cgroups-per-qos": _Flag("cgroupsPerQOS", scalars.boolean),
+    "config": _Flag("--config"),
+    "config-dir": _Flag("--config-dir"),
+    "container-runtime-endpoint": _Flag("containerRuntimeEndpoint"),
+    "cpu-cfs-quota": _Flag("cpuCFSQuota", scalars.boolean),
+    "cpu-cfs-quota-period": _Flag("cpuCFSQuotaPeriod"),
+    "cpu-manager-policy": _Flag("cpuManagerPolicy"),
+    "cpu-manager-policy-options": _Flag("cpuManagerPolicyOptions", _pairs),
+    "enforce-node-allocatable": _Flag("enforceNodeAllocatable", _list),
+    "eviction-hard": _Flag("evictionHard", parse_threshold_flag),
+    "eviction-max-pod-grace-period": _Flag("evictionMaxPodGracePeriod"),
+    "eviction-minimum-reclaim": _Flag("evictionMinimumReclaim", _pairs),
+    "eviction-pressure-transition-period": _Flag("evictionPressureTransitionPeriod"),
+    "eviction-soft": _Flag("evictionSoft", parse_threshold_flag),
+    "eviction-soft-grace-period": _Flag("evictionSoftGracePeriod", _pairs),
+    "experimental-allocatable-ignore-eviction": _Flag(
+        "--experimental-allocatable-ignore-eviction", scalars.boolean
+    ),
+    "fail-cgroupv1": _Flag("failCgroupV1", scalars.boolean),
+    "feature-gates": _Flag("featureGates", merge_overrides),
+    "image-gc-high-threshold": _Flag("imageGCHighThresholdPercent"),
+    "image-gc-low-threshold": _Flag("imageGCLowThresholdPercent"),
+    "kube-reserved": _Flag("kubeReserved", _pairs),
+    "kube-reserved-cgroup": _Flag("kubeReservedCgroup"),
+    "local-storage-capacity-isolation": _Flag("localStorageCapacityIsolation", scalars.boolean),
+    "max-pods": _Flag("maxPods"),
+    "maximum-dead-containers": _Flag("--maximum-dead-containers"),
+    "maximum-dead-containers-per-container": _Flag("--maximum-dead-containers-per-container"),
+    "memory-manager-policy": _Flag("memoryManagerPolicy"),
+    "minimum-container-ttl-duration": _Flag("--minimum-container-ttl-duration"),
+    "minimum-image-ttl-duration": _Flag("imageMinimumGCAge"),
+    "pod-max-pids": _Flag("podPidsLimit"),
+    "pods-per-core": _Flag("podsPerCore"),
+    "qos-reserved": _Flag("qosReserved", _pairs),
+    "reserved-cpus": _Flag("reservedSystemCPUs"),
+    "root-dir": _Flag("--root-dir"),
+    "system-reserved": _Flag("systemReserved", _pairs),
+    "system-reserved-cgroup": _Flag("systemReservedCgroup"),
+    "topology-manager-policy": _Flag("topologyManagerPolicy"),
+    "topology-manager-policy-options": _Flag("topologyManagerPolicyOptions", _pairs),
+    "topology-manager-scope": _Flag("topologyManagerScope"),
+}
+# The rest of `kubelet --help` in 1.34.
+_UNUSED = frozenset(
+    """
+    address allowed-unsafe-sysctls anonymous-auth application-metrics-count-limit
+    authentication-token-webhook authentication-token-webhook-cache-ttl authorization-mode
+    authorization-webhook-cache-authorized-ttl authorization-webhook-cache-unauthorized-ttl
+    boot-id-file bootstrap-kubeconfig cert-dir client-ca-file cloud-provider cluster-dns
+    cluster-domain container-hints container-log-max-files container-log-max-size containerd
+    containerd-namespace contention-profiling cpu-manager-reconcile-period
+    enable-controller-attach-detach enable-debugging-handlers enable-load-reader enable-server
+    event-burst event-qps event-storage-age-limit event-storage-event-limit exit-on-lock-contention
+    experimental-mounter-path fail-swap-on file-check-frequency global-housekeeping-interval
+    hairpin-mode healthz-bind-address healthz-port help hostname-override housekeeping-interval
+    http-check-frequency image-credential-provider-bin-dir image-credential-provider-config
+    image-service-endpoint kernel-memcg-notification kube-api-burst kube-api-content-type
+    kube-api-qps kubeconfig kubelet-cgroups lock-file log-cadvisor-usage log-flush-frequency
+    log-json-info-buffer-size log-json-split-stream log-text-info-buffer-size log-text-split-stream
+    logging-format machine-id-file make-iptables-util-chains manifest-url manifest-url-header
+    max-open-files node-ip node-labels node-status-max-images node-status-update-frequency
+    oom-score-adj pod-cidr pod-infra-container-image pod-manifest-path port protect-kernel-defaults
+    provider-id read-only-port register-node register-with-taints registry-burst registry-qps
+    reserved-memory resolv-conf rotate-certificates rotate-server-certificates runonce
+    runtime-cgroups runtime-request-timeout seccomp-default serialize-image-pulls
+    storage-driver-buffer-duration storage-driver-db storage-driver-host storage-driver-password
+    storage-driver-secure storage-driver-table storage-driver-user streaming-connection-idle-timeout
+    sync-frequency system-cgroups tls-cert-file tls-cipher-suites tls-min-version
+    tls-private-key-file v version vmodule volume-plugin-dir volume-stats-agg-period
+    """.split()  # noqa: SIM905
+)
+
+
+@attrs.define
+class Flags:
+    """What a command line sets, and what is wrong with it."""
+
+    values: dict[str, Any] = attrs.field(factory=dict)
+    names: dict[str, str] = attrs.field(factory=dict)
+    """For each field, the flag that set it."""
+    problems: list[ParseError] = attrs.field(factory=list)
+
+
+def split_flags(flags: FlagsLike) -> list[str]:
+    """Split text as a shell would, without expanding anything."""
+    if isinstance(flags, str):
+        if len(flags) > MAX_CHARACTERS:
+            raise expected(f"at most {MAX_CHARACTERS} characters of flags", flags, code="too-large")
+        try:
+            return shlex.split(flags.replace("\\\n", " "))
+        except ValueError:
+            raise expected("flags whose quotes are closed", flags, code="syntax") from None
+    if not isinstance(flags, Sequence) or not all(isinstance(each, str) for each in flags):
+        raise expected("flags as text, or as a list of arguments", flags)
+    return list(flags)
+
+
+def read_flags(arguments: Sequence[str]) -> Flags:
+    if len(arguments) > MAX_ARGUMENTS:
+        raise expected(f"at most {MAX_ARGUMENTS} arguments", len(arguments), code="too-large")
+    flags = Flags()
+    for name, text in _named_values(arguments, flags.problems):
+        field, read = _FLAGS[name]
+        try:
+            value = read(text)
+        except ParseError as error:
+            flags.problems.append(error.within(f"--{name}"))
+            continue
+        # A repeated map or list adds up, and any other value is the last one given.
+        earlier = flags.values.get(field)
+        if isinstance(earlier, dict) and isinstance(value, dict):
+            value = earlier | value
+        elif isinstance(earlier, list) and isinstance(value, list):
+            value = earlier + value
+        flags.values[field], flags.names[field] = value, f"--{name}"
+    return flags
+
+
+def _named_values(
+    arguments: Sequence[str], problems: list[ParseError]
+) -> Iterator[tuple[str, str]]:
+    """Yield the flags that nodekit uses."""
+    rest = list(reversed(arguments))
+    if rest and rest[-1].rpartition("/")[2] == "kubelet":
+        rest.pop()
+    while rest:
+        argument = rest.pop()
+        spelt, equals, text = argument.partition("=")
+        name = spelt.removeprefix("--").replace("_", "-")
+        if not argument.startswith("-"):
+            problems.append(
+                expected("a flag; a boolean's value needs '='", argument, code="syntax")
+            )
+        elif name not in _FLAGS:
+            if name not in _UNUSED and not spelt.startswith("-v") and len(problems) < 100:
+                problems.append(_unknown(spelt))
+            if not equals and rest and not rest[-1].startswith("--"):
+                rest.pop()  # The kubelet takes no other arguments, so this is the flag's value.
+        elif equals or _FLAGS[name].read is scalars.boolean:
+            yield name, text if equals else "true"
+        elif rest:
+            yield name, rest.pop()
+        else:
+            problems.append(ParseError("needs a value", code="missing-value", where=[spelt]))
+
+
+def _unknown(spelt: str) -> ParseError:
+    message = f"the flag {quote(spelt)} is not one that nodekit knows"
+    if meant := closest(spelt, [*_FLAGS, *_UNUSED]):
+        return ParseError(f"{message}; did you mean '--{meant}'?", code="misspelt-flag")
+    return ParseError(f"{message}; a kubelet that lacks it does not start", code="unknown-flag")

@@ -1,0 +1,153 @@
+"""Laying drop-in files and flags over the main file, as the kubelet does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from nodekit._errors import ParseError, expected
+from nodekit._reason import Reason
+from nodekit._support import scalars
+from nodekit._support.fields import Fields
+from nodekit._thresholds import DEFAULT_HARD
+from nodekit.config._document import Document
+from nodekit.config._flags import Flags
+from nodekit.config._names import FIELDS, unknown_fields
+from nodekit.featuregates import merge_overrides
+
+API_VERSION = "kubelet.config.k8s.io/v1beta1"
+_DROPPED = (
+    "{setter} replaces all default thresholds, so there is none for {signals}; "
+    "mergeDefaultEvictionSettings: true keeps them"
+)
+_DROPPED_BY_FLAG = "{setter} replaces all other hard thresholds, so there is none for {signals}"
+
+
+@attrs.define
+class Merged:
+    """The fields that a kubelet ends up with, and who set each."""
+
+    values: dict[str, Any] = attrs.field(factory=dict)
+    sources: list[str] = attrs.field(factory=list)
+    problems: list[ParseError] = attrs.field(factory=list)
+    notes: list[Reason] = attrs.field(factory=list)
+    flags: Flags = attrs.field(factory=Flags)
+    _setters: dict[str, Document | str] = attrs.field(factory=dict)
+    """By field, and by `field.key` in a map: the file, or the name of the flag."""
+
+    def locate(self, problem: ParseError) -> ParseError:
+        """Place a problem, which names only its field, under the file or flag that set it."""
+        path, *inner = problem.where or ("",)
+        field, _, key = path.partition(".")
+        setter = self._setters.get(path) or self._setters.get(field) or self._setters.get("")
+        if isinstance(setter, str):
+            where = [setter, key, *inner]
+        elif setter:
+            where = [*setter.where, "kubeletconfig." * setter.is_configz + path, *inner]
+        else:
+            return problem
+        return ParseError(problem.message, code=problem.code, where=filter(None, where))
+
+    def problems_in(self, fields: Fields) -> list[ParseError]:
+        """Return what the readers of these values have found, each in its place."""
+        try:
+            fields.finish()
+        except ParseError as error:
+            return list(map(self.locate, error.problems))
+        return []
+
+    def gates_by_source(self, fields: Fields) -> dict[str, dict[str, bool]]:
+        """Return the gates that are asked for, each under the last file or flag to name it."""
+        by_source: dict[str, dict[str, bool]] = {}
+        for name, value in fields.mapping("featureGates", scalars.boolean).items():
+            setter = self._setters[f"featureGates.{name}"]
+            source = setter if isinstance(setter, str) else ": ".join(setter.where)
+            by_source.setdefault(source or "featureGates", {})[name] = value
+        return by_source
+
+    def add_file(self, document: Document) -> None:
+        self.sources += document.where[:1]
+        self._setters.setdefault("", document)
+        self.problems += (each.within(*document.where) for each in unknown_fields(document.values))
+        if (version := document.values.get("apiVersion")) not in (None, API_VERSION):
+            error = expected(repr(API_VERSION), version, code="bad-api-version")
+            self.problems.append(error.within(*document.where, "apiVersion"))
+        for field, value in document.values.items():
+            if field == "featureGates" and isinstance(value, str):
+                value = self._gates_from_text(value, document)
+            if field in FIELDS:
+                self._patch(field, value, document)
+
+    def add_flags(self, flags: Flags) -> None:
+        self.flags = flags
+        self.problems += flags.problems
+        if flags.values.keys() - {"--config", "--config-dir"}:
+            self.sources.append("flags")
+        for field, value in flags.values.items():
+            if field != "featureGates":  # The only map that a flag adds to.
+                self.values.pop(field, None)
+            self._patch(field, value, flags.names[field])
+
+    def add_default_thresholds(self) -> None:
+        given = self.values.get("evictionHard")
+        if given is None or (isinstance(given, dict) and self._merges_defaults()):
+            self.values["evictionHard"] = {**DEFAULT_HARD, **(given or {})}
+
+    def note_dropped_thresholds(self) -> None:
+        given, flag = self.values.get("evictionHard"), self.flags.names.get("evictionHard")
+        if isinstance(given, dict) and (gone := [s for s in DEFAULT_HARD if s not in given]):
+            sentence = _DROPPED_BY_FLAG if flag else _DROPPED
+            setter = flag or "evictionHard"
+            self.notes.append(Reason("defaults-dropped", sentence, setter=setter, signals=gone))
+
+    def _patch(self, field: str, value: object, setter: Document | str) -> None:
+        """A JSON merge patch: maps add up, null removes, and all else replaces."""
+        self._setters[field] = setter
+        if value is None:
+            self.values.pop(field, None)
+        elif isinstance(value, Mapping):
+            earlier = self.values.get(field)
+            both = {**(earlier if isinstance(earlier, dict) else {}), **value}
+            self.values[field] = {key: each for key, each in both.items() if each is not None}
+            self._setters.update((f"{field}.{key}", setter) for key in value)
+        else:
+            self.values[field] = value
+
+    def _gates_from_text(self, text: str, document: Document) -> dict[str, bool]:
+        try:
+            return merge_overrides(text.strip())
+        except ParseError as error:
+            self.problems.append(error.within(*document.where, "featureGates"))
+            return {}
+
+    def _merges_defaults(self) -> bool:
+        try:
+            return scalars.boolean(self.values.get("mergeDefaultEvictionSettings", False))
+        except ParseError as error:
+            self.problems.append(self.locate(error.within("mergeDefaultEvictionSettings")))
+            return False
+
+
+def merge(main: Document | None, drop_ins: Sequence[Document] | None, flags: Flags) -> Merged:
+    """Merge a kubelet's inputs. `drop_ins` is None if it has no such directory."""
+    merged = Merged()
+    if main:
+        merged.add_file(main)
+        if main.is_configz:
+            merged.values.setdefault("enforceNodeAllocatable", [])
+        else:
+            # Only here, so drop-ins add to the defaults and a kubelet with no file has none.
+            merged.add_default_thresholds()
+    if drop_ins is not None:
+        if merged.values.get("enforceNodeAllocatable") == [] and not (main and main.is_configz):
+            del merged.values["enforceNodeAllocatable"]  # The kubelet's merge loses an empty list.
+        for document in drop_ins:
+            merged.add_file(document)
+    merged.add_flags(flags)
+    merged.note_dropped_thresholds()
+    if "evictionHard" not in merged.values:
+        sentence = "there are no hard eviction thresholds; only a main file brings the defaults"
+        merged.notes.append(Reason("no-thresholds", sentence))
+    return merged
