@@ -16,6 +16,8 @@ RUNS = {
     "admission": ("test_admission.py", "--smp 2 --mem 3G"),
     "config": ("test_config.py", "--smp 2"),
     "runtime": ("test_runtime.py", "--smp 2"),
+    "gc": ("test_gc.py", "--smp 2"),
+    "devices": ("test_devices.py", "--smp 2"),
     **{
         f"{test}-{version}-{driver}": (f"test_{test}.py", f"--cgroup {version} --driver {driver}")
         for test in ("cgroups", "doctor", "eviction")
