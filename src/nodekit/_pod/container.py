@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -19,6 +20,9 @@ from nodekit._pod.volume import Mount, read_mount
 from nodekit._support import scalars
 from nodekit._support.choice import Choice
 from nodekit._support.fields import Fields
+
+if TYPE_CHECKING:
+    from nodekit._pod.probe import ProbeSpec
 
 
 class ContainerKind(Choice):
@@ -52,8 +56,11 @@ class Container:
     restart_rules: tuple[RestartRule, ...] = attrs.field(default=(), kw_only=True)
     running_limits: ResourceList | None = attrs.field(default=None, kw_only=True)
     """The limits that its status reports. During a resize they lag behind `limits`."""
-    has_startup_probe: bool = attrs.field(default=False, kw_only=True)
-    has_readiness_probe: bool = attrs.field(default=False, kw_only=True)
+    startup_probe: ProbeSpec | None = attrs.field(default=None, kw_only=True)
+    liveness_probe: ProbeSpec | None = attrs.field(default=None, kw_only=True)
+    readiness_probe: ProbeSpec | None = attrs.field(default=None, kw_only=True)
+    started: bool = attrs.field(default=False, kw_only=True)
+    """Whether its status says that the run called `id` is past its startup probe."""
 
 
 def read_container(fields: Fields, statuses: Mapping[str, Fields], *, init: bool) -> Container:
@@ -83,9 +90,19 @@ def read_container(fields: Fields, statuses: Mapping[str, Fields], *, init: bool
         mounts=tuple(map(read_mount, fields.children("volumeMounts"))),
         restart_policy=policy,
         restart_rules=rules,
-        has_startup_probe=fields.raw("startupProbe") is not None,
-        has_readiness_probe=fields.raw("readinessProbe") is not None,
+        startup_probe=_probe(fields, "startupProbe"),
+        liveness_probe=_probe(fields, "livenessProbe"),
+        readiness_probe=_probe(fields, "readinessProbe"),
+        started=status is not None and status.raw("started") is True,
     )
+
+
+def _probe(container: Fields, name: str) -> ProbeSpec | None:
+    if container.raw(name) is None:
+        return None
+    from nodekit._pod.probe import read_probe  # Only those who have probes pay for loading it.
+
+    return read_probe(container, name)
 
 
 def _running_limits(status: Fields) -> ResourceList | None:

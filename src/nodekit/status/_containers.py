@@ -118,7 +118,7 @@ class Evidence:
         self, container: Container, status: ContainerStatus, old: ContainerStatus
     ) -> ContainerStatus:
         started = isinstance(status.state, Running) and (
-            not container.has_startup_probe
+            container.startup_probe is None
             or container.name in self.started
             # A startup probe passes once for each run.
             or (bool(old.started) and old.container_id == status.container_id)
@@ -126,7 +126,7 @@ class Evidence:
         if container.kind is ContainerKind.INIT:
             ready = isinstance(status.state, Terminated) and status.state.exit_code == 0
         else:
-            ready = started and (not container.has_readiness_probe or container.name in self.ready)
+            ready = started and (container.readiness_probe is None or container.name in self.ready)
         return attrs.evolve(status, started=started, ready=ready)
 
 

@@ -1,0 +1,163 @@
+"""What a container's spec says about probing it. It loads with the first pod that has a probe."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from nodekit._errors import ParseError, expected, quote
+from nodekit._support import scalars
+from nodekit._support.fields import Fields
+
+_NUMBERS = {
+    "initial_delay_seconds": "initialDelaySeconds",
+    "period_seconds": "periodSeconds",
+    "timeout_seconds": "timeoutSeconds",
+    "success_threshold": "successThreshold",
+    "failure_threshold": "failureThreshold",
+    "termination_grace_seconds": "terminationGracePeriodSeconds",
+}
+
+
+class HTTPGet(NamedTuple):
+    port: int
+    path: str = "/"
+    host: str = ""
+    scheme: str = "http"
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+class TCPSocket(NamedTuple):
+    port: int
+    host: str = ""
+
+
+class GRPC(NamedTuple):
+    port: int
+    service: str = ""
+
+
+class Exec(NamedTuple):
+    command: tuple[str, ...]
+
+
+Action = HTTPGet | TCPSocket | GRPC | Exec
+
+
+class ProbeSpec(NamedTuple):
+    """One probe of a container, with the API's defaults, and its port's name looked up."""
+
+    action: Action | None
+    """`None` if it cannot be run. `problem` then says why."""
+    initial_delay_seconds: int = 0
+    period_seconds: int = 10
+    timeout_seconds: int = 1
+    success_threshold: int = 1
+    failure_threshold: int = 3
+    termination_grace_seconds: int | None = None
+    problem: str = ""
+
+
+def read_probe(container: Fields, name: str) -> ProbeSpec:
+    """Read one probe of a container.
+
+    A fault is kept and not raised: the API admits some, such as a port name that nothing has,
+    and none is a reason to stop ranking or placing the pod.
+    """
+    own = Fields({key: container.raw(key) for key in (name, "ports", "env")})
+    numbers: dict[str, int] = {}
+    try:
+        probe = own.child(name)
+        # To the API server, 0 is the same as absent.
+        numbers = {key: n for key, field in _NUMBERS.items() if (n := probe.get(field, _int32))}
+        if name != "readinessProbe" and (needed := numbers.get("success_threshold", 1)) != 1:
+            probe.report("successThreshold", expected("1, except for readiness", needed))
+        action, problem = _read_action(probe, own), ""
+        own.finish()
+    except ParseError as error:
+        action, problem = None, "; ".join(map(str, error.problems))
+    return ProbeSpec(action, problem=problem, **numbers)
+
+
+def _read_action(probe: Fields, container: Fields) -> Action | None:
+    # The official Python client spells `exec` with an underscore.
+    given = [name for name in _READERS if probe.raw(name) is not None]
+    if len(given) != 1:
+        probe.report("", expected("exactly one of exec, httpGet, tcpSocket and grpc", given))
+        return None
+    return _READERS[given[0]](probe.child(given[0]), container)
+
+
+def _read_http(http: Fields, container: Fields) -> Action:
+    return HTTPGet(
+        _read_port(http, container),
+        http.get("path", scalars.scalar_text) or "/",
+        http.get("host", scalars.text, ""),
+        http.get("scheme", _scheme, "http"),
+        tuple(
+            (each.get("name", scalars.scalar_text, ""), each.get("value", scalars.scalar_text, ""))
+            for each in http.children("httpHeaders")
+        ),
+    )
+
+
+def _read_tcp(tcp: Fields, container: Fields) -> Action:
+    return TCPSocket(_read_port(tcp, container), tcp.get("host", scalars.text, ""))
+
+
+def _read_grpc(grpc: Fields, container: Fields) -> Action:
+    return GRPC(_read_port(grpc, container), grpc.get("service", scalars.scalar_text, ""))
+
+
+def _read_exec(action: Fields, container: Fields) -> Action:
+    action.require("command", "a list of words")
+    words = action.sequence("command", scalars.scalar_text) or []
+    if not any("$" in word for word in words):
+        return Exec(tuple(words))
+    # As in the kubelet, only literal values count: one from `valueFrom` expands to nothing.
+    values = {
+        each.get("name", scalars.scalar_text): each.get("value", scalars.scalar_text, "")
+        for each in container.children("env")
+    }
+
+    def expand(match: re.Match[str]) -> str:
+        return "$" if match[0] == "$$" else values.get(match[1], match[0])
+
+    return Exec(tuple(re.sub(r"\$\$|\$\(([^)]*)\)", expand, word) for word in words))
+
+
+_READERS = {
+    "httpGet": _read_http,
+    "tcpSocket": _read_tcp,
+    "grpc": _read_grpc,
+    "exec": _read_exec,
+    "_exec": _read_exec,
+}
+
+
+def _read_port(action: Fields, container: Fields) -> int:
+    def resolve(port: object) -> int:
+        if isinstance(port, str) and not port.isdecimal():
+            ports = container.children("ports")
+            found = next((each for each in ports if each.raw("name") == port), None)
+            if found is None:
+                raise ParseError(f"the container has no port named {quote(port)}")
+            port = found.raw("containerPort")
+        if not 0 < (number := scalars.integer(port)) < 65536:
+            raise expected("a port from 1 to 65535", port)
+        return number
+
+    action.require("port", "a port's number or name")
+    return action.get("port", resolve, 0)
+
+
+def _scheme(value: object) -> str:
+    if (scheme := scalars.text(value).lower() or "http") not in ("http", "https"):
+        raise expected("HTTP or HTTPS", value)
+    return scheme
+
+
+def _int32(value: object) -> int:
+    if (number := scalars.count(value)) >= 2**31:
+        raise expected("a number that fits 32 bits", value)
+    return number

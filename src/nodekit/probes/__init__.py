@@ -1,0 +1,33 @@
+"""Startup, liveness and readiness probes: when each is due, running it, and what follows."""
+
+from typing import TYPE_CHECKING
+
+from nodekit._support.lazy import lazy_exports
+
+__all__ = [
+    "CommandRunner",
+    "ContainerVerdict",
+    "Monitor",
+    "Outcome",
+    "Probe",
+    "ProbeKind",
+    "ProbeManager",
+    "ProbeResult",
+    "Prober",
+    "Report",
+    "Restart",
+    "Settings",
+    "Verdict",
+]
+
+if TYPE_CHECKING:
+    from nodekit.probes._manager import ProbeManager
+    from nodekit.probes._monitor import Monitor
+    from nodekit.probes._prober import CommandRunner, Prober
+    from nodekit.probes._result import Outcome, Probe, ProbeKind, ProbeResult
+    from nodekit.probes._settings import Settings
+    from nodekit.probes._verdict import ContainerVerdict, Report, Restart, Verdict
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__, "._result", "._settings", "._verdict", "._manager", "._prober", "._monitor"
+    )

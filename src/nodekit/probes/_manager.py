@@ -1,0 +1,192 @@
+"""Which probes are due across a node's pods, and what their results add up to."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+import attrs
+
+from nodekit._errors import expected
+from nodekit._pod import ContainerKind, Pod
+from nodekit._pod.reading import pod_items
+from nodekit._support import scalars
+from nodekit.probes._result import Probe, ProbeResult
+from nodekit.probes._run import Run, Track, not_running, specs_of
+from nodekit.probes._verdict import Report, Verdict
+from nodekit.runtime._values import InspectedPod, State
+
+
+@attrs.define
+class _Watched:
+    pod: Pod
+    ip: str = ""
+    runs: dict[str, Run] = attrs.Factory(dict)
+
+    def verdict(self) -> Verdict:
+        containers = (
+            run.verdict(self.pod) if (run := self.runs.get(each.name)) else not_running(each.name)
+            for each in self.pod.all_containers
+            if each.kind is not ContainerKind.INIT
+        )
+        return Verdict(pod=self.pod, containers=tuple(containers))
+
+
+class ProbeManager:
+    """Schedules probes and counts results. Any thread may call it; it is told the time.
+
+    Args:
+        host_ips: The node's addresses, the primary one first. Host-network pods are probed
+            there, and a dual-stack pod at its address of the same family.
+    """
+
+    def __init__(self, *, host_ips: Iterable[str] = ()) -> None:
+        self._host_ips = (host_ips,) if isinstance(host_ips, str) else tuple(host_ips)
+        self._lock = threading.Lock()
+        self._pods: dict[str, _Watched] = {}
+
+    def update(
+        self,
+        pod: object,
+        inspected: InspectedPod | None,
+        *,
+        now: float,
+        wall_time: datetime | str | float | None = None,
+    ) -> Verdict:
+        """Take note of a pod and of what is running in it, and return where it stands.
+
+        Args:
+            pod: The pod as it is now.
+            inspected: What the runtime says. `None`, as after a failed inspection, is no news.
+            now: Seconds on a clock that never goes back.
+            wall_time: The time of day. With it, initial delays count from each container's
+                `started_at`; without it, from when the container was first seen running.
+        """
+        read, wall = Pod.from_object(pod), _epoch_seconds(wall_time)
+        if inspected is not None and not isinstance(inspected, InspectedPod):
+            raise expected("an InspectedPod or None", inspected).within("inspected")
+        if inspected and read.declared_uid and inspected.uid not in (read.uid, read.declared_uid):
+            what = f"an inspection of {read.full_name}, whose UID is {read.uid}"
+            raise expected(what, inspected.uid, code="wrong-pod")
+        with self._lock:
+            watched = self._pods.setdefault(read.uid, _Watched(read))
+            watched.pod = read
+            if inspected is None:  # Runs that the new spec has no place for cannot go on.
+                specs = {each.name: specs_of(each) for each in read.all_containers}
+                runs = watched.runs.items()
+                watched.runs = {name: run for name, run in runs if run.specs == specs.get(name)}
+            if read.is_finished:
+                watched.runs = {}
+            elif inspected:
+                watched.ip = self._address(read, inspected)
+                watched.runs = dict(_runs(watched, inspected, now, wall))
+            return watched.verdict()
+
+    def due(self, *, now: float) -> list[Probe]:
+        """Hand out the probes to run now. None comes again until its result is recorded."""
+        with self._lock:
+            return [
+                track.begin(_probe(watched, run, track), now)
+                for watched, run, track in self._idle()
+                if track.due_at <= now
+            ]
+
+    def next_due(self) -> float:
+        """Return when `due` will next have something, as things stand, or infinity."""
+        with self._lock:
+            return min((track.due_at for _, _, track in self._idle()), default=math.inf)
+
+    def is_wanted(self, probe: Probe) -> bool:
+        """Return whether a probe that was handed out is still worth running."""
+        with self._lock:
+            found = self._find(probe)
+            return found is not None and found[2].under_way is probe
+
+    def record(self, result: ProbeResult) -> Report | None:
+        """Count a result. One that no longer matters, such as an earlier run's, gives `None`."""
+        with self._lock:
+            if (found := self._find(result)) is None:
+                return None
+            watched, run, track = found
+            before = run.verdict(watched.pod)
+            track.count(result)
+            after = run.verdict(watched.pod)
+            restart = None if before.restart else after.restart
+            moved = (before.started, before.ready) != (after.started, after.ready)
+            changed = moved or restart is not None
+            return Report(
+                result=result, verdict=watched.verdict(), changed=changed, restart=restart
+            )
+
+    def get(self, pod: object) -> Verdict | None:
+        """Return where a pod or a UID stands, if it is known."""
+        uid = _uid(pod)
+        with self._lock:
+            return watched.verdict() if (watched := self._pods.get(uid)) else None
+
+    def remove(self, pod: object) -> None:
+        """Forget a pod or a UID. If it comes back, it starts afresh."""
+        uid = _uid(pod)
+        with self._lock:
+            self._pods.pop(uid, None)
+
+    def retain(self, pods: object) -> None:
+        """Forget all but these pods or UIDs."""
+        uids = {_uid(pod) for pod in pod_items(pods)}
+        with self._lock:
+            self._pods = {uid: each for uid, each in self._pods.items() if uid in uids}
+
+    def _idle(self) -> Iterator[tuple[_Watched, Run, Track]]:
+        for watched in self._pods.values():
+            for run in watched.runs.values():
+                for track in run.active(watched.pod):
+                    if track.under_way is None:
+                        yield watched, run, track
+
+    def _find(self, about: Probe | ProbeResult) -> tuple[_Watched, Run, Track] | None:
+        watched = self._pods.get(about.pod.uid)
+        run = watched.runs.get(about.container) if watched else None
+        if watched and run and run.id == about.container_id:
+            for track in run.active(watched.pod):
+                if track.kind is about.kind and track.under_way:
+                    return watched, run, track
+        return None
+
+    def _address(self, pod: Pod, inspected: InspectedPod) -> str:
+        ips = self._host_ips if pod.host_network else inspected.ips
+        primary = self._host_ips[0] if self._host_ips else ""
+        return min(ips, key=lambda ip: (":" in ip) != (":" in primary), default="")
+
+
+def _runs(
+    watched: _Watched, inspected: InspectedPod, now: float, wall: float | None
+) -> Iterator[tuple[str, Run]]:
+    newest = {each.name: each for each in reversed(inspected.containers)}
+    for container in watched.pod.all_containers:
+        seen = newest.get(container.name)
+        if container.kind is ContainerKind.INIT or not seen or seen.state is not State.RUNNING:
+            continue
+        run = watched.runs.get(container.name)
+        if run is None or (run.id, run.specs) != (seen.id, specs_of(container)):
+            began = _epoch_seconds(seen.started_at)
+            age = 0 if wall is None or began is None else max(wall - began, 0)
+            run = Run(container, seen.id, started_at=now - age)
+        yield container.name, run
+
+
+def _probe(watched: _Watched, run: Run, track: Track) -> Probe:
+    return Probe(
+        pod=watched.pod, container=run.name, kind=track.kind, container_id=run.id, ip=watched.ip
+    )
+
+
+def _epoch_seconds(moment: datetime | str | float | None) -> float | None:
+    if moment is None or isinstance(moment, int | float):
+        return moment
+    return scalars.timestamp(moment).timestamp()
+
+
+def _uid(pod: object) -> str:
+    return pod if isinstance(pod, str) else Pod.from_object(pod).uid

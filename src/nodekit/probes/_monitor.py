@@ -1,0 +1,131 @@
+"""Running a node's probes as they fall due."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from nodekit._clock import Clock
+from nodekit._duration import Duration, DurationLike
+from nodekit._errors import expected
+from nodekit._pod.probe import Exec
+from nodekit._support.doorbell import Doorbell
+from nodekit._support.loop import Loop, Wakeup
+from nodekit.probes._manager import ProbeManager
+from nodekit.probes._pool import Pool
+from nodekit.probes._prober import CommandRunner, Prober, describe
+from nodekit.probes._result import Outcome, Probe, ProbeResult
+from nodekit.probes._settings import DEFAULTS, Settings
+from nodekit.probes._verdict import Report, Verdict
+from nodekit.runtime._values import InspectedPod
+
+T = TypeVar("T")
+
+
+class Monitor:
+    """Runs each probe that is due in a thread, and reports what comes of it. It stops nothing.
+
+    Args:
+        runtime: Runs the commands of exec probes.
+        host_ips: The node's addresses, the primary one first.
+        settings: The user agent, and the limit on threads.
+        prober: Runs one probe, in place of `Prober(runtime).run`.
+        clock: Where the schedule's time comes from.
+        wall_time: Returns the time of day, to tell how long a container has been running.
+    """
+
+    def __init__(
+        self,
+        runtime: CommandRunner | None = None,
+        *,
+        host_ips: Iterable[str] = (),
+        settings: Settings = DEFAULTS,
+        prober: Callable[[Probe], ProbeResult] | None = None,
+        clock: Clock = time,
+        wall_time: Callable[[], float] = time.time,
+    ) -> None:
+        if prober is not None and (not callable(prober) or inspect.iscoroutinefunction(prober)):
+            raise expected("a plain function", prober).within("prober")
+        self.manager = ProbeManager(host_ips=host_ips)
+        self._prober = prober or Prober(runtime, settings=settings).run
+        self._clock, self._wall_time = clock, wall_time
+        # Apart, so that a runtime that hangs cannot hold up the probes that do not need it.
+        self._commands = Pool(self._work, settings.max_threads)
+        self._connections = Pool(self._work, settings.max_threads)
+        self._finished: deque[tuple[Probe, ProbeResult]] = deque()
+        self._undelivered: deque[Report] = deque()
+        self._doorbell: Doorbell | None = None
+
+    def update(self, pod: object, inspected: InspectedPod | None) -> Verdict:
+        """Take note of a pod and of what is running in it, and return where it stands."""
+        now, wall_time = self._clock.monotonic(), self._wall_time()
+        verdict = self.manager.update(pod, inspected, now=now, wall_time=wall_time)
+        self._ring()
+        return verdict
+
+    def step(self) -> list[Report]:
+        """Report the probes that have finished, and start those that are due. It never waits."""
+        return list(self._step())
+
+    def join(self, timeout: DurationLike | None = None) -> bool:
+        """Wait for the probes that have been started, and return whether all have finished."""
+        if timeout is None:
+            return self._connections.join(None) and self._commands.join(None)
+        end = time.monotonic() + Duration(timeout).seconds
+        pools = (self._connections, self._commands)
+        return all(pool.join(end - time.monotonic()) for pool in pools)
+
+    def reports(self, *, interval: DurationLike = "1s") -> Loop[Report]:
+        """Return a loop that steps when a probe is due or done, and at least this often."""
+        return Loop(
+            self._step,
+            interval=interval,
+            sooner=lambda: max(self.manager.next_due() - self._clock.monotonic(), 0),
+            wakeups=self._wakeups,
+            put_back=self._undelivered.appendleft,
+        )
+
+    def _step(self) -> Iterator[Report]:
+        for probe, result in _taking(self._finished):
+            if self.manager.is_wanted(probe) and (report := self.manager.record(result)):
+                self._undelivered.append(report)
+        for probe in self.manager.due(now=self._clock.monotonic()):
+            pool = self._commands if isinstance(probe.spec.action, Exec) else self._connections
+            try:
+                pool.submit(probe)
+            except RuntimeError as error:
+                self._finished.append((probe, probe.result(Outcome.ERROR, describe(error))))
+        # One at a time, so that a loop that is left early loses no restart.
+        return _taking(self._undelivered)
+
+    def _work(self, probe: Probe) -> None:
+        # While it was queued its pod may have gone, and another may have the address by now.
+        if not self.manager.is_wanted(probe):
+            return
+        try:
+            answer = self._prober(probe)
+            result = probe.result(answer.outcome, answer.output)
+        except BaseException as error:  # With no result, it would never be due again.
+            result = probe.result(Outcome.ERROR, describe(error))
+        self._finished.append((probe, result))
+        self._ring()
+
+    def _wakeups(self) -> list[Wakeup]:
+        self._doorbell = Doorbell()
+        return [self._doorbell]
+
+    def _ring(self) -> None:
+        if self._doorbell:
+            self._doorbell.ring()
+
+
+def _taking(items: deque[T]) -> Iterator[T]:
+    while True:
+        try:
+            item = items.popleft()
+        except IndexError:
+            return
+        yield item
