@@ -114,6 +114,8 @@ def test_a_flag_that_relies_on_the_file_gets_a_note(gates):
     [
         (["--feature-gates", "MemoryQoS"], "has no value"),
         (["--feature-gates", "MemoryQoS=yes"], "expected true or false"),
+        (["--kubelet-flags=--feature-gates=MemoryQoS=true, QOSReserved=true"], "expected a flag"),
+        (["--root", "absent"], "absent"),
         (["--version", "1.20"], "from 1.32 on"),
         (["--upgrade-to", "1.33"], "no earlier than 1.34"),
         (["--upgrade-to", "next"], "such as '1.34'"),

@@ -121,6 +121,7 @@ def test_each_problem_is_placed_under_whatever_set_it(load, tmp_path):
         "--max_pods 9 --cpu_cfs_quota=0",
         "/usr/bin/kubelet -v 2 --node-ip 10.0.0.1 --rotate-certificates \\\n --max-pods=8"
         " --max-pods='9' --cpu-cfs-quota --cpu-cfs-quota=False --oom-score-adj -999",
+        "--rotate-certificates -v 2 -v4 \\\r\n --max-pods=9 --cpu-cfs-quota=false",
         ["--max-pods", "9", "--cpu-cfs-quota=f"],
     ],
 )
@@ -176,6 +177,10 @@ def test_flags_can_name_the_files(tmp_path):
         ("-max-pods=9", "did you mean '--max-pods'?"),
         ("--max-pods", "--max-pods: needs a value"),
         ("--cpu-cfs-quota false", "a boolean's value needs '='"),
+        ("--fail-swap-on false", "a boolean's value needs '='"),
+        ("--rotate-certificates \N{EM DASH}max-pods=5", "two hyphens"),
+        (["--config=/a\0b"], "expected a flag"),
+        ("--container-runtime=remote", "--container-runtime: was removed in 1.27"),
         ("--kube-reserved=cpu", "--kube-reserved: expected a pair"),
         ("--eviction-hard=memory.available=1Gi", "such as 'memory.available<500Mi'"),
         ("--feature-gates=MemoryQoS", "has no value"),
@@ -265,3 +270,36 @@ def test_the_commands_find_the_hosts_configuration_and_take_flags(cli, tmp_path)
     found = json.loads(cli("doctor", pods, "--root", root, "--json").out)["findings"]
     assert "did you mean 'podPidsLimit'?" in found[0]["message"]
     assert "no effect" in found[0]["fix"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'KUBELET_EXTRA_ARGS="--eviction-hard=\\"pid.available<5\\" --max-pods=5"',
+        "KUBELET_OPTS='--max-pods=5'",
+        'KUBELET_FLAGS="--v=2\n --max-pods=5"',
+        "KUBELET_EXTRA_ARGS=--max-pods=5".encode("utf-16"),
+    ],
+)
+def test_environment_files(tmp_path, content):
+    write(tmp_path / KUBEADM, SEVEN), write(tmp_path / "etc/default/kubelet", content)
+    assert config.load(Host(tmp_path)).qos.max_pods == 5
+
+
+def test_flags_after_a_closing_quote_are_not_lost_silently(tmp_path):
+    write(tmp_path / KUBEADM, SEVEN)
+    write(tmp_path / "etc/default/kubelet", 'KUBELET_EXTRA_ARGS="--v=2" --max-pods=5')
+    assert "after the closing quote" in str(refusal(config.load, Host(tmp_path)))
+
+
+@pytest.mark.parametrize(
+    ("other", "noted"),
+    [
+        ("maxPods: 20", True),
+        ("kind: KubeletConfig_uration\nmaxPods: 20", True),
+        ("kind: InitConfiguration\nnodeRegistration: {kubeletExtraArgs: {max-pods: '20'}}", True),
+        ("kind: KubeProxyConfiguration\nfeatureGates: {}", False),
+    ],
+)
+def test_settings_in_a_document_that_is_passed_over_are_noted(load, other, noted):
+    assert codes(load(f"{SEVEN}---\n{other}")) == ["passed-over"] * noted

@@ -34,6 +34,7 @@ ENFORCE = "enforceNodeAllocatable"
         ),
         ({"reservedSystemCPUs": 0, "kubeReservedCgroup": "/k"}, "kubeReservedCgroup", "cannot"),
         ({"topologyManagerScope": "node"}, "topologyManagerScope", "container, pod"),
+        ({"logging": {"maxPods": 5}}, "", "ignores maxPods under logging"),
         ({"maxPod": 5}, "", "did you mean 'maxPods'?"),
         ({"MaxPods": 5}, "", "did you mean 'maxPods'?"),
         ({"max_pods": 5}, "", "did you mean 'maxPods'?"),
@@ -61,6 +62,19 @@ def test_a_period_without_its_gate_does_not_scale_quotas():
 
 def test_a_value_that_cannot_be_read_is_never_only_a_note():
     assert places(refusal(KubeletConfig.from_object, {"maxPods": "x"}, strict=False)) == ["maxPods"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"kubeReserved": {"memory": "400m"}}, {"evictionHard": {"nodefs.available": 0.1}}],
+)
+def test_a_size_of_a_few_bytes_is_noted(fields):
+    assert "millibytes" in [note.code for note in KubeletConfig.from_object(fields).notes]
+
+
+def test_a_map_has_a_limit():
+    gates = {f"Gate{number}": True for number in range(1001)}
+    assert refusal(KubeletConfig.from_object, {"featureGates": gates}).code == "too-large"
 
 
 def test_a_misspelt_option_gets_a_suggestion():

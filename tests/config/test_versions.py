@@ -119,3 +119,11 @@ def test_doctor_foresees_that_1_35_refuses_cgroup_v1(cli, host_of, options, find
     files = ["--config", recording.path / "kubelet.yaml", "--root", host_of(recording).root]
     found = json.loads(cli("doctor", "--json", *files, *options).out)["findings"]
     assert ["failCgroupV1" in each["message"] for each in found] == [True] * findings
+
+
+def test_a_flag_that_1_35_removed(cli):
+    flag = "--pod-infra-container-image=pause"
+    assert KubeletConfig.from_object({}, flags=flag).notes == ()
+    assert refusal(KubeletConfig.from_object, {}, flags=flag, version="1.35").code == "removed-flag"
+    answer = json.loads(cli("gates", "--json", f"--kubelet-flags={flag}", "--upgrade-to=1.35").out)
+    assert [each["subject"] for each in answer["findings"]] == ["--pod-infra-container-image"]

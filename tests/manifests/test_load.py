@@ -118,6 +118,8 @@ def test_a_generated_name_is_completed_so_that_two_such_pods_stay_two():
     [
         (pod(limits="memory=512m"), ["512m"]),
         (pod(requests="memory=400m", limits="memory=1Gi"), ["400m"]),
+        (pod(limits="memory=2000m"), ["2"]),
+        (pod(volumes=[{"name": "v", "emptyDir": {"sizeLimit": "400m"}}]), ["400m"]),
         (pod(limits="cpu=512m memory=512M"), []),
         pytest.param(pod(limits="memory=1.2Gi"), [], id="which prints as 1288490188800m"),
     ],
@@ -125,3 +127,40 @@ def test_a_generated_name_is_completed_so_that_two_such_pods_stay_two():
 def test_memory_in_thousandths_of_a_byte_is_noted(source, amounts):
     notes = manifests.loads(stream(source)).notes
     assert [(n.code, str(n.facts["amount"])) for n in notes] == [("millibytes", a) for a in amounts]
+
+
+def as_yaml(name):
+    return f"kind: Pod\nmetadata: {{name: {name}}}\nspec: {{containers: [{{name: app}}]}}\n"
+
+
+def helm_report(name):
+    return f"NAME: {name}\nHOOKS:\nMANIFEST:\n---\n{as_yaml(name)}NOTES:\nThanks: see: this\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        helm_report("a") + helm_report("b"),
+        as_yaml("a") + helm_report("b"),
+        helm_report("a") + as_yaml("b"),
+        f"Pulled: example.org/x:1\nDigest: sha256:abc\n---\n{as_yaml('a')}---\n{as_yaml('b')}",
+    ],
+)
+def test_no_pod_is_lost_among_helms_messages(text):
+    assert [each.name for each in manifests.loads(text)] == ["a", "b"]
+
+
+def test_resources_that_are_indented_into_another_section():
+    app = {"name": "app", "env": [{"name": "A", "resources": {"limits": {"cpu": 1}}}]}
+    error = refusal(manifests.loads, stream(pod(containers=[app])))
+    assert "env[0].resources: is in the wrong place" in str(error)
+
+
+def test_one_page_of_a_listing_is_noted():
+    page = {"kind": "PodList", "metadata": {"continue": "abc"}, "items": [pod()]}
+    assert [note.code for note in manifests.loads(stream(page)).notes] == ["partial-listing"]
+
+
+def test_one_priority_class_cannot_have_two_values():
+    classes = ({"kind": "PriorityClass", "metadata": {"name": "a"}, "value": n} for n in (1, 2))
+    assert refusal(manifests.loads, stream(pod(), *classes)).code == "duplicate"

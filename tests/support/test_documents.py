@@ -124,6 +124,7 @@ def test_only_yaml_needs_its_extra(monkeypatch):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
+        ("a: |\n  // x\nb: 1\nc: 2\nd: 3\ne: ]", "line 6: not valid YAML"),
         ("```yaml\na: 1\n```", "line 1: a Markdown fence"),
         ('{"a": 1}\n```', "line 2: a Markdown fence"),
         ('{\n  // why\n  "a": 1}', "line 2: neither JSON nor YAML has // comments"),

@@ -29,6 +29,7 @@ _SLIPS = (
     (r"(?:^|: |- )[ \t]*\{\{[-. ]", "this is a template; render it first, as `helm template` does"),
     (r"(?:^[ \t]*|:)\u00a0", "a no-break space (U+00A0) stands where a plain space should"),
 )
+_SLIP_REACH = 2
 _JSON_START = re.compile(r"\s*[{\[]")
 _CHUNK = 1 << 20
 
@@ -80,17 +81,22 @@ def decode_documents(data: bytes | str) -> list[Any]:
     try:
         return _decode(text)
     except ParseError as error:
-        raise (_likely_cause(text) or error) if error.code == "syntax" else error from None
+        raise (_likely_cause(text, error) or error) if error.code == "syntax" else error from None
     except MemoryError:
         pass  # Leaving the handler frees what was built, which wording the error may need.
     raise limits.out_of_memory()
 
 
-def _likely_cause(text: str) -> ParseError | None:
+def _likely_cause(text: str, error: ParseError) -> ParseError | None:
     """Name the slips for which a parser blames the wrong line, or says nothing of use."""
-    for pattern, cause in _SLIPS:
-        if match := re.search(pattern, text, re.MULTILINE):
-            line = text.count("\n", 0, match.start()) + 1
+    blamed = re.match(r"line ([0-9]+)", "".join(error.where))
+    last = int(blamed[1]) if blamed else 1
+    # Further off, it may be the innocent content of a script or a template in a block of text.
+    first = max(last - _SLIP_REACH, 1)
+    nearby = "\n".join(text.split("\n", last + 1)[first - 1 : last + 1])
+    for pattern, cause in _SLIPS if "not tabs" not in error.message else ():
+        if match := re.search(pattern, nearby, re.MULTILINE):
+            line = nearby.count("\n", 0, match.start()) + first
             return ParseError(cause, code="syntax", where=[f"line {line}"])
     return None
 

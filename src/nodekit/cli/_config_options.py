@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from nodekit._errors import ParseError, raise_problems
 from nodekit._host import Host
-from nodekit._support.fields import Fields
 from nodekit.cli._options import argument
 from nodekit.config._flags import split_flags
 from nodekit.config._inputs import DEFAULT_VERSION, Inputs
 from nodekit.featuregates import Version
-from nodekit.node import open_host
 from nodekit.node._node import own_config
 
 
@@ -62,18 +59,3 @@ def config_inputs(args: argparse.Namespace, host: Host | None) -> Inputs:
         version=args.version,
         strict=not args.lenient,
     )
-
-
-def gate_sources(args: argparse.Namespace) -> dict[str, dict[str, bool]]:
-    """Return the gates that are asked for, under the file or flag that asks, unchecked."""
-    with open_host(args.root) as host:
-        merged = config_inputs(args, host).merge()
-    fields = Fields(merged.values)
-    by_source = merged.gates_by_source(fields)
-    problems = [problem for problem in merged.problems if _hides_gates(problem)]
-    raise_problems([*problems, *merged.problems_in(fields)])
-    return by_source
-
-
-def _hides_gates(problem: ParseError) -> bool:
-    return any(name in str(problem) for name in ("featureGates", "--feature-gates"))

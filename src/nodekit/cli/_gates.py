@@ -5,10 +5,13 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator, Sequence
 
+from nodekit._errors import HostError, raise_problems
 from nodekit._reason import Reason
-from nodekit.cli._config_options import add_config_options, gate_sources
+from nodekit._support.fields import Fields
+from nodekit.cli._config_options import add_config_options, config_inputs
 from nodekit.cli._options import AddParser, add_common_options, argument
 from nodekit.cli._output import print_json, require_tables
+from nodekit.config._merge import Merged, as_note
 from nodekit.featuregates import (
     KUBERNETES_RELEASES,
     FeatureGates,
@@ -16,10 +19,14 @@ from nodekit.featuregates import (
     GateState,
     Version,
 )
-from nodekit.node import Finding
+from nodekit.node import Finding, open_host
 
 FINDINGS = 1
 _FLAG = "--feature-gates"
+_OFF_TOPIC = ("defaults-dropped", "no-thresholds", "root-dir")
+# Any of these could be hiding a gate.
+_UNREADABLE = ("bad-flag", "bad-bool", "missing-value")
+_MISSPELT = ("misspelt-field", "misspelt-flag")
 _NEWEST = Version(KUBERNETES_RELEASES[-1])
 
 
@@ -45,11 +52,13 @@ def register(add_parser: AddParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    sources, target = gate_sources(args), args.upgrade_to
+    (merged, sources), target = _read(args), args.upgrade_to
     checks = _check(args, sources)
-    gates = checks[0].gates
+    gates, read = checks[0].gates, [_FLAG if name == "flags" else name for name in merged.sources]
     states = _select(gates, args.words, only_set=args.only_set)
-    findings, notes = list(_findings(checks)), list(_notes(checks))
+    findings, notes = [*_findings(checks), *_removed_flags(merged, checks)], list(_notes(checks))
+    notes += (note for note in merged.notes if note.code not in _OFF_TOPIC)
+    notes += map(as_note, merged.problems)
     if _FLAG in sources:
         notes += _flags_alone(checks, _check(args, {_FLAG: sources[_FLAG]}))
     if args.json:
@@ -57,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
             {
                 "version": str(gates.version),
                 "upgrade_to": target and str(target),
-                "sources": list(sources),
+                "sources": read,
                 "gates": [state.to_dict() for state in states],
                 "findings": [finding.to_dict() for finding in findings],
                 "notes": [note.to_dict() for note in notes],
@@ -68,8 +77,30 @@ def run(args: argparse.Namespace) -> int:
         from nodekit.cli._views.gates import show_gates
 
         versions = [check.gates.version for check in checks]
-        show_gates(states, findings, notes, versions=versions, sources=list(sources))
+        show_gates(states, findings, notes, versions=versions, sources=read)
     return FINDINGS if findings else 0
+
+
+def _read(args: argparse.Namespace) -> tuple[Merged, dict[str, dict[str, bool]]]:
+    """Return the configuration, and the gates that each of its sources asks for, unchecked."""
+    with open_host(args.root) as host:
+        if not host.root.is_dir():
+            raise HostError("is not a directory", code="unreadable", where=[args.root])
+        merged = config_inputs(args, host).merge()
+    fields = Fields(merged.values)
+    sources = merged.gates_by_source(fields)
+    fatal = _UNREADABLE if args.lenient else _UNREADABLE + _MISSPELT
+    raise_problems([*(p for p in merged.problems if p.code in fatal), *merged.problems_in(fields)])
+    return merged, sources
+
+
+def _removed_flags(merged: Merged, checks: Sequence[GateCheck]) -> Iterator[Finding]:
+    version = checks[-1].gates.version
+    for problem in merged.flags.removed_by(version):
+        message = f"kubelet {version} would not start: the flag {problem.message.partition(';')[0]}"
+        yield Finding(
+            check=problem.code, subject=problem.where[0], message=message, fix="remove it"
+        )
 
 
 def _check(args: argparse.Namespace, sources: dict[str, dict[str, bool]]) -> list[GateCheck]:

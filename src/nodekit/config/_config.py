@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from nodekit._errors import ParseError, expected, raise_problems
+from nodekit._errors import expected, raise_problems
 from nodekit._host import Host
 from nodekit._reason import Reason
 from nodekit._support import scalars
@@ -17,27 +17,31 @@ from nodekit.cgroups._names import Driver
 from nodekit.config._cpumanager import read_cpu_settings
 from nodekit.config._eviction import read_eviction_settings, read_thresholds
 from nodekit.config._flags import FlagsLike
-from nodekit.config._gates import read_gates
+from nodekit.config._gates import default_gates, read_gates
+from nodekit.config._gc import read_gc_settings
 from nodekit.config._inputs import DEFAULT_VERSION, Inputs
+from nodekit.config._merge import as_note
 from nodekit.config._qos import read_qos_settings
-from nodekit.config._rules import broken_rules, why_not_cgroup_v1
+from nodekit.config._rules import broken_rules, tiny_sizes, why_not_cgroup_v1
 from nodekit.cpumanager._settings import Settings as CPUSettings
 from nodekit.cpumanager._topology import Topology
 from nodekit.eviction._settings import Settings as EvictionSettings
 from nodekit.featuregates import FeatureGates, Version
+from nodekit.gc._settings import Settings as GCSettings
 from nodekit.pleg._settings import Settings as PLEGSettings
 from nodekit.qos._settings import Settings as QoSSettings
 from nodekit.status._settings import Settings as StatusSettings
 
-# The codes of problems that nodekit can work around. Those of the first row may be no fault at all.
+# The codes of problems that nodekit can work around. The first two may be no fault at all.
 _NEVER_FATAL = ("unknown-field", "unknown-flag")
-FATAL_IF_STRICT = (
+_FATAL_IF_STRICT = (
     "bad-api-version",
     "conflict",
     "flags-alone",
     "misspelt-field",
     "misspelt-flag",
     "period-needs-gate",
+    "removed-flag",
     "unused-value",
 )
 
@@ -59,6 +63,7 @@ class KubeletConfig:
     qos: QoSSettings = attrs.field(factory=QoSSettings)
     cpu_manager: CPUSettings = attrs.field(factory=CPUSettings)
     eviction: EvictionSettings = attrs.field(factory=EvictionSettings)
+    gc: GCSettings = attrs.field(factory=GCSettings)
     pleg: PLEGSettings = attrs.field(factory=PLEGSettings)
     status: StatusSettings = attrs.field(factory=StatusSettings)
     needs_cgroup_v2: Reason | None = None
@@ -137,7 +142,7 @@ def load(
 
 
 def build(inputs: Inputs, topology: Topology | None) -> KubeletConfig:
-    defaults = FeatureGates.kubernetes(inputs.version, allow_unknown=not inputs.strict)
+    defaults = default_gates(inputs.version, strict=inputs.strict)
     merged = inputs.merge()
     fields = Fields(merged.values)
     gates, gate_problems = read_gates(merged, fields, defaults)
@@ -152,6 +157,7 @@ def build(inputs: Inputs, topology: Topology | None) -> KubeletConfig:
             fields, gates, thresholds, qos, from_flags=merged.flags.values
         ),
         cpu_manager=read_cpu_settings(fields, gates, qos.reserved, topology),
+        gc=read_gc_settings(fields, gates, from_flags=merged.flags.values),
         pleg=PLEGSettings(sync_events=gates.release >= Version("1.36")),
         status=StatusSettings(
             container_restart_rules=gates.get("ContainerRestartRules", False),
@@ -160,24 +166,25 @@ def build(inputs: Inputs, topology: Topology | None) -> KubeletConfig:
         needs_cgroup_v2=why_not_cgroup_v1(fields, gates.release),
         sources=tuple(merged.sources),
     )
-    notes = [*merged.notes, *_not_modelled(fields, gates), *gates.warnings]
+    notes = [*merged.notes, *_not_modelled(fields, gates), *tiny_sizes(fields), *gates.warnings]
     broken = list(map(merged.locate, broken_rules(fields, qos)))
-    problems = [*merged.problems, *gate_problems, *merged.problems_in(fields), *broken]
-    tolerated = _NEVER_FATAL if inputs.strict else _NEVER_FATAL + FATAL_IF_STRICT
+    problems = [
+        *merged.problems,
+        *merged.flags.removed_by(gates.release),
+        *gate_problems,
+        *merged.problems_in(fields),
+        *broken,
+    ]
+    tolerated = _NEVER_FATAL if inputs.strict else _NEVER_FATAL + _FATAL_IF_STRICT
     raise_problems([problem for problem in problems if problem.code not in tolerated])
-    return attrs.evolve(config, notes=(*map(_as_note, problems), *notes))
-
-
-def _as_note(problem: ParseError) -> Reason:
-    sentence = "{where}: {problem}" if problem.where else "{problem}"
-    return Reason(problem.code, sentence, where=": ".join(problem.where), problem=problem.message)
+    return attrs.evolve(config, notes=(*map(as_note, problems), *notes))
 
 
 def _not_modelled(fields: Fields, gates: FeatureGates) -> Iterator[Reason]:
     if not fields.get("cgroupsPerQOS", scalars.boolean, True):
         sentence = "cgroupsPerQOS is false, so the kubelet makes no pod or QoS cgroups"
         yield Reason("no-qos-cgroups", sentence)
-    if fields.raw("memoryManagerPolicy") == "Static":
+    if fields.get("memoryManagerPolicy", scalars.text, "").lower() == "static":
         sentence = "the memory manager is not modelled, and its hints can move a pod's CPUs"
         yield Reason("memory-manager", sentence)
     if "PodLevelResources" in gates.changed and not gates["PodLevelResources"]:

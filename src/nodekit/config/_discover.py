@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import attrs
 
-from nodekit._errors import HostError, ParseError
+from nodekit._errors import HostError, ParseError, expected
 from nodekit._host import Host
 from nodekit._reason import Reason
-from nodekit._support import kernel
+from nodekit._support import documents, kernel
 from nodekit.config._document import KIND
 from nodekit.config._flags import split_flags
 
@@ -31,12 +31,15 @@ USUAL_DIRECTORIES = (
     "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d",
     "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d",
 )
-# In the order in which kubeadm's unit passes them.
+# kubeadm's own come first, as its unit passes them.
 _FLAG_VARIABLES = (
     ("/var/lib/kubelet/kubeadm-flags.env", "KUBELET_KUBEADM_ARGS"),
     ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS"),
+    ("/etc/default/kubelet", "KUBELET_OPTS"),  # GKE's.
+    ("/etc/default/kubelet", "KUBELET_FLAGS"),  # AKS's.
     ("/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS"),
 )
+_VALUE = r"""(?:"((?:[^"\\]|\\.)*)"|'([^']*)')?(.*)"""
 _GUESSED = Reason(
     "kubelet-not-seen",
     "no running kubelet is visible, so its configuration was taken from the usual places",
@@ -102,13 +105,12 @@ def _flags_in(host: Host, name: str, variable: str) -> list[str]:
     """Read one variable of a systemd environment file."""
     path = host.resolve(name)
     try:
-        text = (kernel.read(path, str) or "").removeprefix("\ufeff").replace("\r\n", "\n")
-        value = r"""("[^"]*"|'[^']*'|.*)"""
-        assignments = re.findall(
-            rf"^[ \t]*{variable}[ \t]*=[ \t]*{value}", text.replace("\\\n", " "), re.MULTILINE
-        )
-        last = assignments[-1].strip() if assignments else ""
-        is_quoted = len(last) > 1 and last[0] == last[-1] and last[0] in "\"'"
-        return split_flags(last[1:-1] if is_quoted else last)
+        text = re.sub(r"\\\r?\n", " ", documents.as_text(kernel.read_bytes(path) or b""))
+        assignments = re.findall(rf"^[ \t]*{variable}[ \t]*=[ \t]*{_VALUE}", text, re.MULTILINE)
+        double, single, rest = assignments[-1] if assignments else ("", "", "")
+        if (double or single) and rest.strip():
+            what = f'nothing after the closing quote of {variable}; write an inner quote as \\"'
+            raise expected(what, rest.strip(), code="syntax")
+        return split_flags(re.sub(r'\\(["$`\\])', r"\1", double) or single or rest)
     except ParseError as error:
         raise error.within(str(path)) from None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
 
 from nodekit._errors import ParseError, expected
+from nodekit._reason import Reason
 from nodekit._support import documents
 from nodekit._support.fields import Fields, unwrap
 from nodekit._support.kernel import PathLike
@@ -15,6 +17,8 @@ from nodekit._support.spelling import closest
 from nodekit.config._names import FIELDS
 
 KIND = "KubeletConfiguration"
+_SETTINGS = FIELDS - {"apiVersion", "kind"}
+_ADVICE = ". If a tool writes the kubelet's file for you, use the output of the kubelet's /configz"
 
 
 @attrs.frozen
@@ -25,6 +29,7 @@ class Document:
     where: tuple[str, ...] = ()
     is_configz: bool = False
     """Whether a kubelet served it, with its defaults applied and empty values left out."""
+    notes: tuple[Reason, ...] = ()
 
 
 def read_document(path: PathLike) -> Document:
@@ -34,13 +39,34 @@ def read_document(path: PathLike) -> Document:
 def find_document(contents: Iterable[object], where: tuple[str, ...] = ()) -> Document:
     """Return the only configuration among some decoded documents."""
     present = [unwrap(content) for content in contents if content is not None]
-    found = [document for content in present for document in _within(content, where)]
+    within = (document for content in present for document in _within(content, where))
+    found = list(itertools.islice(within, 2))
     if len(found) == 1:
-        return found[0]
+        return attrs.evolve(found[0], notes=tuple(_passed_over(present, found[0], where)))
     if not found and len(present) == 1:
         return _fragment(present[0], where)
-    error = expected(f"one document of kind {KIND}", len(found), code="not-a-config")
-    raise error.within(*where)
+    got = "several" if found else "none" if present else "an empty file"
+    message = f"expected one document of kind {KIND}; found {got}{'' if found else _ADVICE}"
+    raise ParseError(message, code="not-a-config", where=where)
+
+
+def _passed_over(
+    contents: list[object], taken: Document, where: tuple[str, ...]
+) -> Iterator[Reason]:
+    for number, content in enumerate(contents, 1):
+        if isinstance(content, Mapping) and content is not taken.values:
+            registration = content.get("nodeRegistration")
+            place = ": ".join((*where, f"document {number}"))
+            if isinstance(registration, Mapping) and registration.get("kubeletExtraArgs"):
+                sentence = "{place} has kubeletExtraArgs, which are not read; give them as flags"
+                yield Reason("passed-over", sentence, place=place)
+            elif _SETTINGS.intersection(content) and _may_be_meant(content.get("kind")):
+                sentence = "{place} has a kubelet's fields but not its `kind`, so it is not read"
+                yield Reason("passed-over", sentence, place=place)
+
+
+def _may_be_meant(kind: object) -> bool:
+    return kind is None or closest(kind, [KIND], likeness=0.9) is not None
 
 
 def _within(content: Any, where: tuple[str, ...], *, is_item: bool = False) -> Iterator[Document]:
@@ -75,8 +101,8 @@ def _fragment(content: object, where: tuple[str, ...]) -> Document:
         if (kind := content.get("kind")) is not None:
             what = f"a ConfigMap that holds a {KIND}" if kind == "ConfigMap" else repr(KIND)
             raise expected(what, kind, code="not-a-config").within(*where, "kind")
-        settings = FIELDS - {"apiVersion", "kind"}
         names = [name for name in content if name not in ("apiVersion", "kind")]
-        if settings & set(names) or all(closest(name, settings) for name in names[:10]):
+        if _SETTINGS & set(names) or all(closest(name, _SETTINGS) for name in names[:10]):
             return Document(content, where)
-    raise expected(f"a mapping of kind {KIND}", content, code="not-a-config").within(*where)
+    error = expected(f"a mapping of kind {KIND}", content)
+    raise ParseError(error.message + _ADVICE, code="not-a-config", where=where)

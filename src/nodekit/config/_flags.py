@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -11,12 +12,14 @@ import attrs
 from nodekit._errors import ParseError, expected, quote
 from nodekit._support import scalars
 from nodekit._support.spelling import closest
-from nodekit.featuregates import merge_overrides
+from nodekit.config._other_flags import REMOVED_IN, SWITCHES, WITH_A_VALUE
+from nodekit.featuregates import Version, merge_overrides
 
 FlagsLike: TypeAlias = str | Sequence[str]
 
 MAX_ARGUMENTS = 10_000
 MAX_CHARACTERS = 1 << 18
+_MOST_REPORTED = 100
 
 
 def parse_threshold_flag(text: str) -> dict[str, str]:
@@ -93,35 +96,6 @@ _FLAGS = {
     "topology-manager-policy-options": _Flag("topologyManagerPolicyOptions", _pairs),
     "topology-manager-scope": _Flag("topologyManagerScope"),
 }
-# The rest of `kubelet --help` in 1.34.
-_UNUSED = frozenset(
-    """
-    address allowed-unsafe-sysctls anonymous-auth application-metrics-count-limit
-    authentication-token-webhook authentication-token-webhook-cache-ttl authorization-mode
-    authorization-webhook-cache-authorized-ttl authorization-webhook-cache-unauthorized-ttl
-    boot-id-file bootstrap-kubeconfig cert-dir client-ca-file cloud-provider cluster-dns
-    cluster-domain container-hints container-log-max-files container-log-max-size containerd
-    containerd-namespace contention-profiling cpu-manager-reconcile-period
-    enable-controller-attach-detach enable-debugging-handlers enable-load-reader enable-server
-    event-burst event-qps event-storage-age-limit event-storage-event-limit exit-on-lock-contention
-    experimental-mounter-path fail-swap-on file-check-frequency global-housekeeping-interval
-    hairpin-mode healthz-bind-address healthz-port help hostname-override housekeeping-interval
-    http-check-frequency image-credential-provider-bin-dir image-credential-provider-config
-    image-service-endpoint kernel-memcg-notification kube-api-burst kube-api-content-type
-    kube-api-qps kubeconfig kubelet-cgroups lock-file log-cadvisor-usage log-flush-frequency
-    log-json-info-buffer-size log-json-split-stream log-text-info-buffer-size log-text-split-stream
-    logging-format machine-id-file make-iptables-util-chains manifest-url manifest-url-header
-    max-open-files node-ip node-labels node-status-max-images node-status-update-frequency
-    oom-score-adj pod-cidr pod-infra-container-image pod-manifest-path port protect-kernel-defaults
-    provider-id read-only-port register-node register-with-taints registry-burst registry-qps
-    reserved-memory resolv-conf rotate-certificates rotate-server-certificates runonce
-    runtime-cgroups runtime-request-timeout seccomp-default serialize-image-pulls
-    storage-driver-buffer-duration storage-driver-db storage-driver-host storage-driver-password
-    storage-driver-secure storage-driver-table storage-driver-user streaming-connection-idle-timeout
-    sync-frequency system-cgroups tls-cert-file tls-cipher-suites tls-min-version
-    tls-private-key-file v version vmodule volume-plugin-dir volume-stats-agg-period
-    """.split()  # noqa: SIM905
-)
 
 
 @attrs.define
@@ -132,6 +106,19 @@ class Flags:
     names: dict[str, str] = attrs.field(factory=dict)
     """For each field, the flag that set it."""
     problems: list[ParseError] = attrs.field(factory=list)
+    doomed: list[str] = attrs.field(factory=list)
+    """Those that some release has removed."""
+
+    def removed_by(self, version: Version) -> list[ParseError]:
+        return [
+            ParseError(
+                f"was removed in {REMOVED_IN[name]}; remove it",
+                code="removed-flag",
+                where=[f"--{name}"],
+            )
+            for name in dict.fromkeys(self.doomed)
+            if version >= Version(REMOVED_IN[name])
+        ]
 
 
 def split_flags(flags: FlagsLike) -> list[str]:
@@ -140,7 +127,7 @@ def split_flags(flags: FlagsLike) -> list[str]:
         if len(flags) > MAX_CHARACTERS:
             raise expected(f"at most {MAX_CHARACTERS} characters of flags", flags, code="too-large")
         try:
-            return shlex.split(flags.replace("\\\n", " "))
+            return shlex.split(re.sub(r"\\\r?\n", " ", flags))
         except ValueError:
             raise expected("flags whose quotes are closed", flags, code="syntax") from None
     if not isinstance(flags, Sequence) or not all(isinstance(each, str) for each in flags):
@@ -152,7 +139,7 @@ def read_flags(arguments: Sequence[str]) -> Flags:
     if len(arguments) > MAX_ARGUMENTS:
         raise expected(f"at most {MAX_ARGUMENTS} arguments", len(arguments), code="too-large")
     flags = Flags()
-    for name, text in _named_values(arguments, flags.problems):
+    for name, text in _named_values(arguments, flags):
         field, read = _FLAGS[name]
         try:
             value = read(text)
@@ -169,36 +156,42 @@ def read_flags(arguments: Sequence[str]) -> Flags:
     return flags
 
 
-def _named_values(
-    arguments: Sequence[str], problems: list[ParseError]
-) -> Iterator[tuple[str, str]]:
+def _named_values(arguments: Sequence[str], flags: Flags) -> Iterator[tuple[str, str]]:
     """Yield the flags that nodekit uses."""
     rest = list(reversed(arguments))
     if rest and rest[-1].rpartition("/")[2] == "kubelet":
         rest.pop()
-    while rest:
+    while rest and len(flags.problems) < _MOST_REPORTED:
         argument = rest.pop()
         spelt, equals, text = argument.partition("=")
-        name = spelt.removeprefix("--").replace("_", "-")
-        if not argument.startswith("-"):
-            problems.append(
-                expected("a flag; a boolean's value needs '='", argument, code="syntax")
-            )
+        name = "v" if spelt == "-v" else spelt.removeprefix("--").replace("_", "-")
+        if not argument.startswith("-") or "\0" in argument:
+            what = "a flag, which starts with two hyphens; a boolean's value needs '='"
+            flags.problems.append(expected(what, argument, code="bad-flag"))
         elif name not in _FLAGS:
-            if name not in _UNUSED and not spelt.startswith("-v") and len(problems) < 100:
-                problems.append(_unknown(spelt))
-            if not equals and rest and not rest[-1].startswith("--"):
-                rest.pop()  # The kubelet takes no other arguments, so this is the flag's value.
+            _pass_over(name, spelt, flags, [] if equals else rest)
         elif equals or _FLAGS[name].read is scalars.boolean:
             yield name, text if equals else "true"
-        elif rest:
+        elif rest and "\0" not in rest[-1]:
             yield name, rest.pop()
         else:
-            problems.append(ParseError("needs a value", code="missing-value", where=[spelt]))
+            flags.problems.append(ParseError("needs a value", code="bad-flag", where=[spelt]))
+
+
+def _pass_over(name: str, spelt: str, flags: Flags, rest: list[str]) -> None:
+    """Take an unused flag's value off `rest`, if it has one there."""
+    if name in SWITCHES or re.fullmatch("-v[0-9]+", spelt):
+        return
+    if name in REMOVED_IN:
+        flags.doomed.append(name)
+    elif name not in WITH_A_VALUE:
+        flags.problems.append(_unknown(spelt))
+    if rest and (name in WITH_A_VALUE or not rest[-1].startswith("-")):
+        rest.pop()
 
 
 def _unknown(spelt: str) -> ParseError:
     message = f"the flag {quote(spelt)} is not one that nodekit knows"
-    if meant := closest(spelt, [*_FLAGS, *_UNUSED]):
+    if meant := closest(spelt, [*_FLAGS, *SWITCHES, *WITH_A_VALUE]):
         return ParseError(f"{message}; did you mean '--{meant}'?", code="misspelt-flag")
     return ParseError(f"{message}; a kubelet that lacks it does not start", code="unknown-flag")

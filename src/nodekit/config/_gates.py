@@ -5,9 +5,19 @@ from __future__ import annotations
 from nodekit._errors import ParseError
 from nodekit._support.fields import Fields
 from nodekit.config._merge import Merged
-from nodekit.featuregates import FeatureGates
+from nodekit.featuregates import KUBERNETES_RELEASES, FeatureGates, Version
 
 _FLAG = "--feature-gates"
+
+
+def default_gates(version: Version | str, *, strict: bool) -> FeatureGates:
+    if strict and Version(version) > Version(newest := KUBERNETES_RELEASES[-1]):
+        raise ParseError(
+            f"Kubernetes {version} is newer than {newest}, the newest release that nodekit knows; "
+            "pass strict=False, or --lenient to a command, to go on with what it knows",
+            code="unknown-release",
+        )
+    return FeatureGates.kubernetes(version, allow_unknown=not strict)
 
 
 def read_gates(

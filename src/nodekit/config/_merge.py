@@ -18,6 +18,7 @@ from nodekit.config._names import FIELDS, unknown_fields
 from nodekit.featuregates import merge_overrides
 
 API_VERSION = "kubelet.config.k8s.io/v1beta1"
+MAX_ENTRIES = 1000
 _DROPPED = (
     "{setter} replaces all default thresholds, so there is none for {signals}; "
     "mergeDefaultEvictionSettings: true keeps them"
@@ -69,6 +70,7 @@ class Merged:
 
     def add_file(self, document: Document) -> None:
         self.sources += document.where[:1]
+        self.notes += document.notes
         self._setters.setdefault("", document)
         self.problems += (each.within(*document.where) for each in unknown_fields(document.values))
         if (version := document.values.get("apiVersion")) not in (None, API_VERSION):
@@ -77,6 +79,9 @@ class Merged:
         for field, value in document.values.items():
             if field == "featureGates" and isinstance(value, str):
                 value = self._gates_from_text(value, document)
+            if isinstance(value, Mapping) and len(value) > MAX_ENTRIES:
+                error = expected(f"at most {MAX_ENTRIES} entries", len(value), code="too-large")
+                raise error.within(*document.where, str(field))
             if field in FIELDS:
                 self._patch(field, value, document)
 
@@ -128,6 +133,11 @@ class Merged:
         except ParseError as error:
             self.problems.append(self.locate(error.within("mergeDefaultEvictionSettings")))
             return False
+
+
+def as_note(problem: ParseError) -> Reason:
+    sentence = "{where}: {problem}" if problem.where else "{problem}"
+    return Reason(problem.code, sentence, where=": ".join(problem.where), problem=problem.message)
 
 
 def merge(main: Document | None, drop_ins: Sequence[Document] | None, flags: Flags) -> Merged:

@@ -55,6 +55,11 @@ _MOST_REPORTED = 100
 def unknown_fields(values: Mapping[Any, Any]) -> Iterator[ParseError]:
     """Yield `misspelt-field` for a name that is near a real one, and else `unknown-field`."""
     yield from _strangers(values, FIELDS, prefix="")
+    for section in ("authentication", "authorization", "logging", "tracing", "crashLoopBackOff"):
+        if isinstance(inner := values.get(section), Mapping):
+            for name in sorted(FIELDS.intersection(inner)):
+                message = f"the kubelet ignores {name} under {section}; take its indentation away"
+                yield ParseError(message, code="misspelt-field")
     if isinstance(swap := values.get("memorySwap"), Mapping):
         yield from _strangers(swap, ["swapBehavior"], prefix="memorySwap.")
 

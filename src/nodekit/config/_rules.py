@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 
 from nodekit._errors import ParseError
+from nodekit._quantity import Quantity
 from nodekit._reason import Reason
 from nodekit._support import scalars
 from nodekit._support.choice import Choice
@@ -12,6 +14,8 @@ from nodekit._support.fields import Fields
 from nodekit.cpumanager._settings import Scope
 from nodekit.featuregates import Version
 from nodekit.qos._settings import Settings as QoSSettings
+
+_WITH_SIZES = ("kubeReserved", "systemReserved", "evictionHard", "evictionSoft")
 
 
 class Enforced(Choice):
@@ -54,6 +58,16 @@ def why_not_cgroup_v1(fields: Fields, version: Version) -> Reason | None:
         )
         return Reason("oom-kill-needs-v2", sentence)
     return None
+
+
+def tiny_sizes(fields: Fields) -> Iterator[Reason]:
+    sentence = "{field} is {amount}, which is under 1Mi; `m` means thousandths and not Mi"
+    for field in _WITH_SIZES:
+        for key, text in fields.mapping(field, scalars.scalar_text).items():
+            with contextlib.suppress(ParseError):  # A percentage, or reported elsewhere.
+                is_size = key in ("memory", "ephemeral-storage") or key.endswith("available")
+                if is_size and key != "pid.available" and 0 < Quantity(text).value < 1 << 20:
+                    yield Reason("millibytes", sentence, field=f"{field}.{key}", amount=text)
 
 
 def _enforcement(fields: Fields) -> Iterator[tuple[str, str]]:

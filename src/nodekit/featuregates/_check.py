@@ -59,6 +59,7 @@ def flips(before: Resolution, after: Resolution) -> Iterator[Reason]:
             continue
         old, new = before.settings.get(name), after.settings.get(name)
         setting = new or old
+        version = min(after.version, after.registry.catalogued or after.version)
         turns = f"{{gate}} turns {'on' if enabled else 'off'} in {{version}}"
         if name not in before.values:
             code = "new-gate"
@@ -76,7 +77,7 @@ def flips(before: Resolution, after: Resolution) -> Iterator[Reason]:
             template,
             gate=name,
             enabled=enabled,
-            version=after.version,
+            version=version,
             stage=spec.stage,
             locked=spec.locked,
             group=setting.group if setting else None,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -36,15 +35,27 @@ def files_of(path: PathLike, notes: list[Reason]) -> Sequence[PathLike]:
 
 def decode(text: str) -> list[Any]:
     _limits.check_text(text)
-    return documents.decode_documents(_without_helm_report(text))
+    contents = documents.decode_documents(_without_helm_reports(text))
+    return [each for each in contents if not _is_pull_message(each)]
 
 
-def _without_helm_report(text: str) -> str:
+def _without_helm_reports(text: str) -> str:
     """Blank what `helm install --dry-run` prints around the manifests. Lines keep their numbers."""
-    if "\nMANIFEST:" not in text or not re.search(r"^NAME: ", text, re.MULTILINE):
+    if "\nMANIFEST:" not in text:
         return text
-    heading = re.compile(r"^(?:HOOKS|MANIFEST):\r?$", re.MULTILINE)
-    if not (first := heading.search(text)):
-        return text
-    manifests = heading.sub("", text[first.start() :].partition("\nNOTES:")[0])
-    return "\n" * text.count("\n", 0, first.start()) + manifests + "\n"
+    lines, in_report = text.split("\n"), False
+    for number, line in enumerate(lines):
+        if line.startswith(("NAME: ", "NOTES:", 'Release "')):
+            in_report, lines[number] = True, ""
+        elif line.rstrip() in ("HOOKS:", "MANIFEST:"):
+            in_report, lines[number] = False, "---"
+        elif in_report and line.startswith(("apiVersion:", "kind:", '{"')):
+            in_report, lines[number - 1] = False, "---"  # Another file follows the report.
+        elif in_report:
+            lines[number] = ""
+    return "\n".join(lines)
+
+
+def _is_pull_message(content: object) -> bool:
+    """Helm prints this ahead of a chart from an OCI registry."""
+    return isinstance(content, dict) and content.keys() == {"Pulled", "Digest"}

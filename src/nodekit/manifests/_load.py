@@ -22,6 +22,8 @@ from nodekit.manifests._schema import KINDS
 from nodekit.manifests._slips import Proofreader, misspelt_kind
 from nodekit.manifests._sources import Source, read_source
 
+_KINDS_SHOWN = 30
+
 
 @attrs.frozen(kw_only=True)
 class Manifests:
@@ -130,6 +132,8 @@ class _Reader:
         raise_problems(self._problems)
 
         skipped = [f"{count} {kind}" for kind, count in self._others.items()]
+        if len(skipped) > _KINDS_SHOWN:
+            skipped[_KINDS_SHOWN:] = [f"and {len(skipped) - _KINDS_SHOWN} more kinds"]
         if not sources and (skipped or not self._objects.has_list):
             got = f"only {', '.join(skipped)}" if skipped else "none"
             message = f"expected a Pod, a workload such as a Deployment, or a List; found {got}"
@@ -138,7 +142,7 @@ class _Reader:
         if node is not None:
             pods = on_node(pods, node, notes)
         notes += self._priorities.unknown(pods)
-        notes += _fractional_bytes(pod for _, pod in decoded if _may_be_on(pod, node))
+        notes += _tiny_sizes(pod for _, pod in decoded if _may_be_on(pod, node))
         notes += (*self._objects.notes(), *self._proofreader.notes())
         if skipped:
             notes.append(Reason("other-kinds", "not pods, so left out: {kinds}", kinds=skipped))
@@ -169,17 +173,19 @@ def _may_be_on(pod: Pod, node: str | None) -> bool:
     return node is None or pod.node_name in (node, None)
 
 
-def _fractional_bytes(pods: Iterable[Pod]) -> Iterator[Reason]:
+def _tiny_sizes(pods: Iterable[Pod]) -> Iterator[Reason]:
     sentence = (
-        "{pod} asks for {amount} of {resource}, where m means thousandths of a byte and not Mi"
+        "{pod} asks for {amount} of {resource}, which is under 1Mi; m means thousandths and not Mi"
     )
     for pod in pods:
         lists = [r for c in pod.all_containers for r in (c.limits, c.requests)]
         if pod.resources:
             lists += pod.resources.limits, pod.resources.requests
         for resource in ("memory", "ephemeral-storage"):
-            amounts = (each.amount(resource) for each in (*lists, pod.overhead))
-            tiny = (q for q in amounts if 0 < q.value < 1 << 20 and str(q).endswith("m"))
+            amounts = [each.amount(resource) for each in (*lists, pod.overhead)]
+            if resource == "ephemeral-storage":
+                amounts += (volume.size_limit for volume in pod.volumes if volume.size_limit)
+            tiny = (q for q in amounts if 0 < q.value < 1 << 20)
             if amount := next(tiny, None):
                 facts = {"pod": pod.full_name, "amount": amount, "resource": resource}
                 yield Reason("millibytes", sentence, **facts)

@@ -27,7 +27,7 @@ class Finder:
 
     def __init__(self) -> None:
         self._found: dict[object, Found] = {}
-        self._seen = self._events = self._file = 0
+        self._seen = self._events = self._file = self._partial = 0
         self.has_list = False
 
     def __iter__(self) -> Iterator[Found]:
@@ -40,6 +40,9 @@ class Finder:
             self._add(content, (*where, f"document {number}") if len(present) > 1 else where, "Pod")
 
     def notes(self) -> Iterator[Reason]:
+        if self._partial:
+            sentence = "a listing is one page of several (it has `continue`), so pods are missing"
+            yield Reason("partial-listing", sentence)
         if self._events:
             sentence = "watch events ({count}) were replayed, so each object is as it was last seen"
             yield Reason("watch-events", sentence, count=self._events)
@@ -64,6 +67,9 @@ class Finder:
         if "items" not in content and (key := closest("items", content)):
             message = "unknown field; did you mean 'items'?"
             raise ParseError(message, code="unknown-field", where=(*where, key))
+        metadata = content.get("metadata")
+        # The pages of one listing come in order, and the last has no token.
+        self._partial = bool(isinstance(metadata, dict) and metadata.get("continue"))
         items = content.get("items") or []
         if not isinstance(items, list):
             raise expected("a list", items).within(*where, "items")

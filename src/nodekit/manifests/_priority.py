@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import attrs
 
+from nodekit._errors import expected
 from nodekit._pod import Pod
 from nodekit._pod.pod import CRITICAL_PRIORITY
 from nodekit._reason import Reason
@@ -28,7 +29,10 @@ class PriorityClasses:
         metadata = fields.child("metadata")
         metadata.require("name", "the class's name")
         value = fields.get("value", scalars.integer, 0)
-        self._values[metadata.get("name", scalars.text, "")] = value
+        name = metadata.get("name", scalars.text, "")
+        if (earlier := self._values.setdefault(name, value)) != value:
+            what = f"the {earlier} that this class already has"
+            fields.report("value", expected(what, value, code="duplicate"))
         if fields.get("globalDefault", scalars.boolean):
             self._defaults.append(value)
         fields.finish()

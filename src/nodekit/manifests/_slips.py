@@ -11,7 +11,7 @@ from nodekit._reason import Reason
 from nodekit._support.limits import past_limit
 from nodekit._support.spelling import closest
 from nodekit.manifests._limits import MAX_UNKNOWN_FIELDS
-from nodekit.manifests._schema import KINDS, Level
+from nodekit.manifests._schema import CONTAINER, KINDS, Level
 
 # Where one of these is found at another level, the indentation has slipped.
 _MOVABLE = (
@@ -20,6 +20,7 @@ _MOVABLE = (
 )
 _ANCHOR_HOLDERS = ("x-", ".", "_")
 _EXAMPLES_SHOWN = 5
+_INSIDE_A_SECTION = Level("")
 
 
 class Proofreader:
@@ -69,6 +70,16 @@ def _unknown_fields(content: Any, level: Level, path: str) -> Iterator[tuple[Lev
                     yield from _unknown_fields(item, below, f"{path}{key}[{index}].")
             else:
                 yield from _unknown_fields(value, below, f"{path}{key}.")
+        elif level is CONTAINER and isinstance(value, list | dict) and key != "resources":
+            yield from _swallowed(value, path + key)
+
+
+def _swallowed(section: list[Any] | dict[str, Any], path: str) -> Iterator[tuple[Level, str, str]]:
+    """Indented too far, `resources` joins whatever stands above it, such as the last of `env`."""
+    last = section[-1] if isinstance(section, list) and section else section
+    if isinstance(last, dict) and "resources" in last:
+        index = f"[{len(section) - 1}]" if isinstance(section, list) else ""
+        yield _INSIDE_A_SECTION, "resources", f"{path}{index}.resources"
 
 
 def _fault(kind: str, level: Level, key: str) -> str | None:

@@ -14,7 +14,15 @@ from nodekit.node._doctor.report import Finding
 from nodekit.node._node import as_inputs, own_config, read_config
 
 # The file is not a configuration that is wrong, but no configuration at all.
-_NOT_A_CONFIG = ("unreadable", "syntax", "encoding", "too-large", "not-a-config", "unknown-release")
+_NOT_A_CONFIG = (
+    "unreadable",
+    "syntax",
+    "encoding",
+    "too-large",
+    "not-a-config",
+    "unknown-release",
+    "duplicate",
+)
 _NO_CONFIG = Reason(
     "no-config",
     "without a valid configuration, quotas, reservations and most other limits are not checked",
