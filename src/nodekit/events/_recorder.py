@@ -1,0 +1,193 @@
+"""A correlator and a bounded queue, between any thread and a sink."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, overload
+
+import attrs
+
+from nodekit._clock import Clock
+from nodekit._duration import Duration, DurationLike
+from nodekit._errors import NodekitError
+from nodekit._support import scalars
+from nodekit._support.doorbell import Doorbell
+from nodekit._support.loop import Loop
+from nodekit.events._correlator import Correlator
+from nodekit.events._decision import Decision
+from nodekit.events._fields import read
+from nodekit.events._notice import Notice
+from nodekit.events._sender import Sender
+from nodekit.events._settings import Settings
+from nodekit.events._write import Write
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+@attrs.frozen(kw_only=True)
+class Counts:
+    """What has become of a recorder's notices. Each is in one of the first five."""
+
+    sent: int = 0
+    counted: int = 0
+    combined: int = 0
+    over_budget: int = 0
+    queue_full: int = 0
+    failed: int = 0
+    """Writes for which the sink given to `Recorder.start` raised."""
+    waiting: int = 0
+    """Writes that are in the queue now."""
+
+    @property
+    def dropped(self) -> int:
+        return self.over_budget + self.queue_full
+
+    def to_dict(self) -> dict[str, int]:
+        return attrs.asdict(self)
+
+
+class Recorder:
+    """Takes notices from any thread, and holds their writes until a sink is ready.
+
+    Args:
+        component: Who is speaking, as `kubectl describe` shows under From.
+        node_name: Where it runs.
+        settings: The budget, and the size of the queue.
+        clock: Where the budget's time comes from.
+    """
+
+    def __init__(
+        self,
+        *,
+        component: str,
+        node_name: str = "",
+        settings: Settings | None = None,
+        clock: Clock = time,
+    ) -> None:
+        self._correlator = Correlator(component=component, node_name=node_name, settings=settings)
+        self._clock = clock
+        self._lock = threading.Lock()  # Never held while a sink runs.
+        self._queue: deque[Write] = deque()
+        self._counts: Counter[str] = Counter()
+        self._bells: weakref.WeakSet[Doorbell] = weakref.WeakSet()
+        self._sender: Sender | None = None
+
+    @overload
+    def record(self, notice: Notice, *, timestamp: datetime | str | None = None) -> Decision: ...
+    @overload
+    def record(self, notice: None, *, timestamp: datetime | str | None = None) -> None: ...
+    def record(
+        self, notice: Notice | None, *, timestamp: datetime | str | None = None
+    ) -> Decision | None:
+        """Decide on a notice and queue its write, without waiting for the sink.
+
+        `None`, which `from_probe` gives for a success, is ignored. The `timestamp` is for the
+        Event to show, and is by default the present.
+        """
+        if notice is None:
+            return None
+        with self._lock:
+            decision = self._correlator.decide(
+                notice,
+                now=self._clock.monotonic(),
+                timestamp=datetime.now(timezone.utc) if timestamp is None else timestamp,
+                has_room=len(self._queue) < self._correlator.settings.queue_capacity,
+            )
+            if decision.write:
+                self._counts[str(decision.outcome)] += 1
+                self._queue.append(decision.write)
+                self._ring()
+            else:
+                self._counts[decision.reason.code.replace("-", "_")] += 1
+        return decision
+
+    def counts(self) -> Counts:
+        """Return the totals so far."""
+        with self._lock:
+            return Counts(**self._counts, waiting=len(self._queue))
+
+    def take(self, limit: int | None = None) -> list[Write]:
+        """Remove and return the writes that are waiting, oldest first. Send them in that order."""
+        with self._lock:
+            waiting = len(self._queue)
+            wanted = waiting if limit is None else read("limit", scalars.count, limit)
+            return [self._queue.popleft() for _ in range(min(wanted, waiting))]
+
+    def writes(self) -> Loop[Write]:
+        """Return a loop of writes as they come. Those that you leave stay in the queue."""
+        return self._loop(is_last_round=lambda: False)
+
+    def start(
+        self,
+        sink: Callable[[Write], object],
+        *,
+        on_error: Callable[[Exception], object] | None = None,
+    ) -> Self:
+        """Hand each write to `sink`, in a daemon thread.
+
+        If it raises, that write is counted as failed and is not tried again. The error goes to
+        `on_error`, by default the log.
+        """
+        sender = Sender(self._loop, sink, on_error, self._count_failure)
+        with self._lock:
+            if self._sender and self._sender.is_alive:
+                message = "this recorder's sink is still running; two would reorder the writes"
+                raise NodekitError(message, code="already-started")
+            sender.start()
+            self._sender = sender
+        return self
+
+    def stop(self, *, timeout: DurationLike = "5s") -> bool:
+        """Give the sink this long to take what is waiting, and return whether it took it all.
+
+        A sink that hangs is left behind, and gets no further write.
+        """
+        seconds = read("timeout", Duration, timeout).seconds
+        with self._lock:
+            if sender := self._sender:
+                sender.finish()
+                self._ring()
+        has_ended = sender is None or sender.stop(seconds)
+        return has_ended and not self._queue
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _loop(self, is_last_round: Callable[[], bool]) -> Loop[Write]:
+        def step() -> Iterator[Write]:
+            is_last = is_last_round()  # Asked first, or a write just before `stop` could be missed.
+            while not loop.is_stopped and (taken := self.take(1)):
+                yield taken[0]
+            if is_last:
+                loop.stop()
+
+        # The interval matters only where there are no wake-ups.
+        loop = Loop(step, interval="1s", wakeups=self._open_bell, put_back=self._put_back)
+        return loop
+
+    def _open_bell(self) -> list[Doorbell]:
+        with self._lock:
+            self._bells.add(bell := Doorbell())
+        return [bell]
+
+    def _ring(self) -> None:
+        for bell in self._bells:
+            bell.ring()
+
+    def _put_back(self, write: Write) -> None:
+        with self._lock:
+            self._queue.appendleft(write)  # It had its place, so it needs no room.
+            self._ring()
+
+    def _count_failure(self) -> None:
+        with self._lock:
+            self._counts["failed"] += 1
