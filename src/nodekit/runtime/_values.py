@@ -72,6 +72,10 @@ class InspectedContainer:
     message: str = ""
     image: str = ""
     image_ref: str = ""
+    image_id: str = ""
+    """Older runtimes leave it empty, and give the id as `image_ref`."""
+    mounted_images: tuple[str, ...] = ()
+    """Those of its image volumes."""
     log_path: str = ""
 
 

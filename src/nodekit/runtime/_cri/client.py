@@ -30,7 +30,7 @@ from nodekit.runtime._cri.values import (
     RuntimeVersion,
 )
 from nodekit.runtime._cri.wakeup import EventWakeup
-from nodekit.runtime._errors import NotFoundError
+from nodekit.runtime._errors import NotFoundError, RuntimeCallError
 from nodekit.runtime._values import (
     InspectedContainer,
     InspectedPod,
@@ -108,6 +108,15 @@ class CRIClient:
         sandboxes = self._call("list_podsandbox").items
         return pods.to_listing(sandboxes, self._call("list_containers").containers)
 
+    def inventory(self) -> list[InspectedPod]:
+        """Return every pod in two calls, with creation times, sandbox ids and images.
+
+        What only a status tells, such as exit codes and IPs, is left empty. Whatever belongs to
+        no pod is under the UID "".
+        """
+        sandboxes = self._call("list_podsandbox").items
+        return pods.to_inventory(sandboxes, self._call("list_containers").containers)
+
     def inspect_pod(self, pod: ListedPod) -> InspectedPod:
         """Return a pod's statuses as they are now. What has gone since the listing is left out."""
         if not isinstance(pod, ListedPod):
@@ -155,6 +164,22 @@ class CRIClient:
         except NotFoundError:  # CRI asks for an empty reply, but not every runtime gives one.
             return None
         return usage.to_image(reply.image) if reply.HasField("image") else None
+
+    def sandbox_image(self) -> Image | None:
+        """Return the pause image, or `None` if the runtime does not name it or does not have it."""
+        try:
+            name = usage.sandbox_image_name(self._call("status", verbose=True))
+        except RuntimeCallError as error:
+            if error.code != "unimplemented":
+                raise
+            return None
+        return self.image(name) if name else None
+
+    def remove_image(self, reference: str) -> None:
+        """Remove an image with all its tags. containerd does so even if a container uses it."""
+        if not _text(reference, "an image's name or id"):
+            raise expected("an image's name or id", reference)
+        self._call("remove_image", image={"image": reference})
 
     def image_fs_info(self) -> ImageFsInfo:
         reply, host = self._call("image_fs_info"), self._host

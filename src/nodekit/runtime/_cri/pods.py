@@ -11,6 +11,7 @@ from nodekit.runtime._cri.schema import Message
 from nodekit.runtime._cri.values import RuntimeEvent
 from nodekit.runtime._values import (
     InspectedContainer,
+    InspectedPod,
     InspectedSandbox,
     ListedContainer,
     ListedPod,
@@ -72,14 +73,59 @@ def to_listing(sandboxes: Iterable[Message], containers: Iterable[Message]) -> l
     ]
 
 
-def to_sandbox(status: Message) -> InspectedSandbox:
+def to_inventory(sandboxes: Iterable[Message], containers: Iterable[Message]) -> list[InspectedPod]:
+    """Group by pod, leaving nothing out: what belongs to none goes under the UID ""."""
+    names: dict[str, tuple[str, str]] = {}
+    owners: dict[str, str] = {}
+    sandboxes_of: dict[str, list[InspectedSandbox]] = defaultdict(list)
+    containers_of: dict[str, list[InspectedContainer]] = defaultdict(list)
+    for sandbox in newest_first(sandboxes):
+        uid = owners[sandbox.id] = sandbox.metadata.uid
+        names.setdefault(uid, (sandbox.metadata.namespace, sandbox.metadata.name))
+        sandboxes_of[uid].append(_listed_sandbox(sandbox))
+    for container in newest_first(containers):
+        labels = container.labels
+        uid = labels.get(POD_UID) or owners.get(container.pod_sandbox_id, "")
+        names.setdefault(uid, (labels.get(_POD_NAMESPACE, ""), labels.get(_POD_NAME, "")))
+        containers_of[uid].append(_listed_container(container))
+    return [
+        InspectedPod(
+            uid=uid,
+            namespace=namespace if uid else "",
+            name=name if uid else "",
+            sandboxes=tuple(sandboxes_of[uid]),
+            containers=tuple(containers_of[uid]),
+        )
+        for uid, (namespace, name) in sorted(names.items())
+    ]
+
+
+def _listed_sandbox(sandbox: Message, ips: tuple[str, ...] = ()) -> InspectedSandbox:
     return InspectedSandbox(
-        id=status.id,
-        ready=status.state == _SANDBOX_READY,
-        attempt=status.metadata.attempt,
-        created_at=to_time(status.created_at),
-        ips=_ips(status.network),
+        id=sandbox.id,
+        ready=sandbox.state == _SANDBOX_READY,
+        attempt=sandbox.metadata.attempt,
+        created_at=to_time(sandbox.created_at),
+        ips=ips,
     )
+
+
+def _listed_container(container: Message) -> InspectedContainer:
+    return InspectedContainer(
+        id=container.id,
+        name=name_of(container),
+        state=state_of(container),
+        sandbox_id=container.pod_sandbox_id,
+        restart_count=container.metadata.attempt,
+        created_at=to_time(container.created_at),
+        image=container.image.image,
+        image_ref=container.image_ref,
+        image_id=container.image_id,
+    )
+
+
+def to_sandbox(status: Message) -> InspectedSandbox:
+    return _listed_sandbox(status, _ips(status.network))
 
 
 def _ips(network: Message) -> tuple[str, ...]:
@@ -114,6 +160,8 @@ def to_container(
         message=": ".join(filter(None, (status.message, last_words))) if exited else "",
         image=status.image.image,
         image_ref=status.image_ref,
+        image_id=status.image_id,
+        mounted_images=tuple(filter(None, (mount.image.image for mount in status.mounts))),
         log_path=status.log_path,
     )
 

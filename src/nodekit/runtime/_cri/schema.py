@@ -39,6 +39,7 @@ def _image(name: str, request: str = "Empty") -> Method:
 # The keys are the kubelet's values of the label `operation_type`.
 METHODS = {
     "version": _runtime("Version"),
+    "status": _runtime("Status", "StatusRequest"),
     "list_podsandbox": _runtime("ListPodSandbox"),
     "podsandbox_status": _runtime("PodSandboxStatus", "IdRequest"),
     "stop_podsandbox": _runtime("StopPodSandbox", "IdRequest", "Empty"),
@@ -53,6 +54,7 @@ METHODS = {
     "get_container_events": _runtime("GetContainerEvents", response="ContainerEventResponse"),
     "list_images": _image("ListImages"),
     "image_status": _image("ImageStatus", "ImageStatusRequest"),
+    "remove_image": Method("Image", "RemoveImage", "ImageStatusRequest", "Empty"),
     "image_fs_info": _image("ImageFsInfo"),
 }
 
@@ -64,9 +66,12 @@ _MESSAGES = {
     "UInt64Value": "1 value uint64",
     "VersionResponse": """
         2 runtime_name string, 3 runtime_version string, 4 runtime_api_version string""",
+    "StatusRequest": "1 verbose bool",
+    "StatusResponse": "2 info map",
     # Sandboxes
     "PodSandboxMetadata": "1 name string, 2 uid string, 3 namespace string, 4 attempt uint32",
-    "PodSandbox": "1 id string, 2 metadata PodSandboxMetadata, 3 state int32",
+    "PodSandbox": """
+        1 id string, 2 metadata PodSandboxMetadata, 3 state int32, 4 created_at int64""",
     "ListPodSandboxResponse": "1 items []PodSandbox",
     "PodIP": "1 ip string",
     "PodSandboxNetworkStatus": "1 ip string, 2 additional_ips []PodIP",
@@ -77,17 +82,17 @@ _MESSAGES = {
     # Containers
     "ContainerMetadata": "1 name string, 2 attempt uint32",
     "Container": """
-        1 id string, 2 pod_sandbox_id string, 3 metadata ContainerMetadata, 6 state int32,
-        7 created_at int64, 8 labels map""",
+        1 id string, 2 pod_sandbox_id string, 3 metadata ContainerMetadata, 4 image ImageSpec,
+        5 image_ref string, 6 state int32, 7 created_at int64, 8 labels map, 10 image_id string""",
     "ContainerFilter": "4 label_selector map",
     "ListContainersRequest": "1 filter ContainerFilter",
     "ListContainersResponse": "1 containers []Container",
-    "Mount": "1 container_path string, 2 host_path string",
+    "Mount": "1 container_path string, 2 host_path string, 9 image ImageSpec",
     "ContainerStatus": """
         1 id string, 2 metadata ContainerMetadata, 3 state int32, 4 created_at int64,
         5 started_at int64, 6 finished_at int64, 7 exit_code int32, 8 image ImageSpec,
         9 image_ref string, 10 reason string, 11 message string, 12 labels map,
-        13 annotations map, 14 mounts []Mount, 15 log_path string""",
+        13 annotations map, 14 mounts []Mount, 15 log_path string, 17 image_id string""",
     "ContainerStatusResponse": "1 status ContainerStatus",
     "StopContainerRequest": "1 id string, 2 timeout int64",
     "ExecSyncRequest": "1 id string, 2 cmd []string, 3 timeout int64",

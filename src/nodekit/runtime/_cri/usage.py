@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 
 import attrs
@@ -22,6 +23,15 @@ def to_image(image: Message) -> Image:
         size_bytes=image.size,
         pinned=image.pinned,
     )
+
+
+def sandbox_image_name(status: Message) -> str:
+    """CRI has no field for it, but a verbose status may hold the runtime's configuration."""
+    try:
+        name = json.loads(status.info.get("config", ""))["sandboxImage"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return ""
+    return name if isinstance(name, str) and name.isprintable() else ""
 
 
 def to_usage(stats: Message) -> ContainerUsage:
