@@ -1,0 +1,230 @@
+"""Which containers and sandboxes go."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timezone
+from typing import NamedTuple
+
+from nodekit._duration import Duration
+from nodekit._errors import expected
+from nodekit._reason import Reason
+from nodekit.gc._fates import DELETED, FINISHED, NOT_READY, Fates, checked_ready
+from nodekit.gc._plan import Item, Kind, Plan
+from nodekit.gc._settings import Settings, as_settings
+from nodekit.runtime._values import InspectedContainer, InspectedPod, InspectedSandbox, State
+
+_LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
+_NO_POD = Reason("no-pod", "it belongs to no pod")
+_STARTING = Reason("starting", "it may be about to start")
+_WITHIN_LIMITS = Reason("within-limits", "it is dead, but within the limits")
+_READY = Reason("ready", "it is ready")
+_NEWEST = Reason("newest", "it is the newest of its pod")
+_REPLACED = Reason("replaced", "it is stopped and empty, and its pod has a newer one")
+MAY_RUN = {
+    State.RUNNING: Reason("running", "it is running"),
+    State.UNKNOWN: Reason("unknown-state", "its state is unknown, so it may be running"),
+}
+
+
+class _Run(NamedTuple):
+    pod: InspectedPod
+    container: InspectedContainer
+
+    def item(self, reason: Reason) -> Item:
+        name = "/".join(filter(None, (_name(self.pod), self.container.name)))
+        return Item(
+            kind=Kind.CONTAINER,
+            id=self.container.id,
+            name=name,
+            pod_uid=self.pod.uid,
+            reason=reason,
+        )
+
+    def birth(self) -> tuple[datetime, int, str]:
+        container = self.container
+        return container.created_at or _LONG_AGO, container.restart_count, container.id
+
+
+def plan_containers(
+    inventory: Iterable[InspectedPod],
+    pods: object = (),
+    *,
+    now: datetime,
+    sources_ready: bool = False,
+    settings: Settings | None = None,
+    reclaim: bool = False,
+) -> Plan:
+    """Decide on every container, and then on every sandbox.
+
+    Args:
+        inventory: What the runtime holds, as `CRIClient.inventory` gives it.
+        pods: All the node's pods, finished ones too, read after the inventory.
+        now: The time, with a zone.
+        sources_ready: Whether `pods` is complete. Until it is, no pod counts as deleted.
+        settings: The limits.
+        reclaim: Disk is short, so finished pods lose their last dead containers too.
+    """
+    fates = Fates.read(pods) if checked_ready(sources_ready) else Fates()
+    return decide(as_inventory(inventory), fates, as_settings(settings), now=now, reclaim=reclaim)
+
+
+def as_inventory(inventory: Iterable[InspectedPod]) -> list[InspectedPod]:
+    held = list(inventory) if isinstance(inventory, Iterable) else [inventory]
+    for pod in held:
+        if not isinstance(pod, InspectedPod):
+            raise expected("InspectedPods, as inventory() gives", pod).within("inventory")
+    return sorted(held, key=lambda pod: (pod.namespace, pod.name, pod.uid))
+
+
+def decide(
+    inventory: Sequence[InspectedPod],
+    fates: Fates,
+    settings: Settings,
+    *,
+    now: datetime,
+    reclaim: bool = False,
+) -> Plan:
+    if not isinstance(now, datetime) or now.tzinfo is None:
+        raise expected("a datetime with a zone", now).within("now")
+    going: list[tuple[_Run, Reason]] = []
+    kept: list[Item] = []
+    counted: list[list[_Run]] = []
+    for pod in inventory:
+        fate = fates.of(pod)
+        for runs in _runs_by_name(pod):
+            counted.append([])
+            for run in runs:
+                if reason := _why_not_dead(run, is_newest=run is runs[0]):
+                    kept.append(run.item(reason))
+                elif fate and (reclaim or fate is not FINISHED):
+                    going.append((run, fate))
+                elif reason := _why_young(run.container, settings.container_min_age, now):
+                    kept.append(run.item(reason))
+                else:
+                    counted[-1].append(run)
+    going += _over_limits([runs for runs in counted if runs], settings)
+    gone = {run.container.id for run, _ in going}
+    kept += (
+        run.item(_WITHIN_LIMITS) for runs in counted for run in runs if run.container.id not in gone
+    )
+    containers = Plan(
+        remove=tuple(run.item(why) for run, why in sorted(going, key=lambda each: each[0].birth())),
+        keep=tuple(sorted(kept, key=lambda item: item.name)),
+        notes=() if fates.are_known else (NOT_READY,),
+    )
+    return containers + _plan_sandboxes(inventory, fates, tenants(inventory, without=gone))
+
+
+def _runs_by_name(pod: InspectedPod) -> list[list[_Run]]:
+    """Each container's runs, newest first."""
+    by_name: dict[str, list[_Run]] = defaultdict(list)
+    for run in sorted((_Run(pod, each) for each in pod.containers), key=_Run.birth, reverse=True):
+        by_name[run.container.name].append(run)
+    return list(by_name.values())
+
+
+def why_alive(inventory: Iterable[InspectedPod], container_id: str) -> Reason | None:
+    """Return why this container cannot be taken for dead, if it cannot."""
+    for runs in (runs for pod in inventory for runs in _runs_by_name(pod)):
+        for run in runs:
+            if run.container.id == container_id:
+                return _why_not_dead(run, is_newest=run is runs[0])
+    return None
+
+
+def _why_not_dead(run: _Run, *, is_newest: bool) -> Reason | None:
+    pod, container = run
+    if not pod.uid:
+        return _NO_POD
+    if container.state is State.CREATED and is_newest:
+        # Nothing starts in a stopped sandbox. One that is not listed may be newer than the listing.
+        stopped = {sandbox.id for sandbox in pod.sandboxes if not sandbox.ready}
+        return None if container.sandbox_id in stopped else _STARTING
+    return MAY_RUN.get(container.state)
+
+
+def _why_young(container: InspectedContainer, least: Duration, now: datetime) -> Reason | None:
+    if least and container.created_at:
+        seconds = max((now - container.created_at).total_seconds(), 0)
+        if seconds < least.seconds:
+            sentence = "it was created {age} ago, and the minimum age is {minimum}"
+            return Reason("young", sentence, age=Duration(int(seconds)), minimum=least)
+    return None
+
+
+def _over_limits(groups: list[list[_Run]], settings: Settings) -> Iterator[tuple[_Run, Reason]]:
+    each, total = settings.max_dead_per_container, settings.max_dead_containers
+    if each is not None:
+        sentence = "it is over the limit of {limit} dead for each container"
+        reason = Reason("over-container-limit", sentence, limit=each)
+        yield from ((run, reason) for runs in groups for run in runs[each:])
+        groups = [runs[:each] for runs in groups]
+    if total is None or sum(map(len, groups)) <= total:
+        return
+    reason = Reason("over-node-limit", "it is over the node's limit of {limit} dead", limit=total)
+    if settings.equal_shares:
+        share = _kubelet_share(total, len(groups))
+        yield from ((run, reason) for runs in groups for run in runs[share:])
+        groups = [runs[:share] for runs in groups]
+    rest = sorted((run for runs in groups for run in runs), key=_Run.birth, reverse=True)
+    yield from ((run, reason) for run in rest[total:])
+
+
+def _kubelet_share(total: int, containers: int) -> int:
+    """Rounded down, and unused shares are not handed on, so fewer than `total` may stay."""
+    return max(total // containers, 1)
+
+
+def tenants(inventory: Iterable[InspectedPod], *, without: Iterable[str] = ()) -> Counter[str]:
+    """Count containers by sandbox, whichever pod their labels name."""
+    gone = set(without)
+    return Counter(
+        sandbox_id
+        for pod in inventory
+        for container in pod.containers
+        if container.id not in gone
+        # One that does not name its sandbox could be in any of its pod's.
+        for sandbox_id in (
+            [container.sandbox_id] if container.sandbox_id else [each.id for each in pod.sandboxes]
+        )
+    )
+
+
+def judge_sandbox(
+    pod: InspectedPod, sandbox: InspectedSandbox, fates: Fates, held: Mapping[str, int]
+) -> tuple[bool, Reason]:
+    """Return whether it goes, and why. Age plays no part, so a slow start is safe."""
+    if not pod.uid:
+        return False, _NO_POD
+    if sandbox.ready:
+        return False, _READY
+    if count := held.get(sandbox.id):
+        noun = "container" if count == 1 else "containers"
+        return False, Reason("holds-containers", f"it holds {{count}} {noun}", count=count)
+    if fates.of(pod) is DELETED:
+        return True, DELETED
+    return (False, _NEWEST) if sandbox == max(pod.sandboxes, key=_birth) else (True, _REPLACED)
+
+
+def _plan_sandboxes(
+    inventory: Sequence[InspectedPod], fates: Fates, held: Mapping[str, int]
+) -> Plan:
+    remove: list[Item] = []
+    keep: list[Item] = []
+    for pod in inventory:
+        for sandbox in sorted(pod.sandboxes, key=_birth):
+            goes, why = judge_sandbox(pod, sandbox, fates, held)
+            (remove if goes else keep).append(
+                Item(kind=Kind.SANDBOX, id=sandbox.id, name=_name(pod), pod_uid=pod.uid, reason=why)
+            )
+    return Plan(remove=tuple(remove), keep=tuple(keep))
+
+
+def _birth(sandbox: InspectedSandbox) -> tuple[datetime, int, str]:
+    return sandbox.created_at or _LONG_AGO, sandbox.attempt, sandbox.id
+
+
+def _name(pod: InspectedPod) -> str:
+    return "/".join(filter(None, (pod.namespace, pod.name))) if pod.name else pod.uid

@@ -1,0 +1,103 @@
+"""What is to be removed, and what came of removing it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from nodekit._errors import NodekitError
+from nodekit._reason import Reason
+from nodekit._support.choice import Choice
+
+
+class Kind(Choice):
+    CONTAINER = "container"
+    SANDBOX = "sandbox"
+    IMAGE = "image"
+
+
+@attrs.frozen(kw_only=True)
+class Item:
+    """A container, sandbox or image, and why it goes or stays."""
+
+    kind: Kind = attrs.field(converter=Kind)
+    """`container`, `sandbox` or `image`."""
+    id: str
+    name: str
+    """`namespace/pod/container`, `namespace/pod`, or an image's first tag."""
+    reason: Reason
+    pod_uid: str = ""
+    size_bytes: int = 0
+    """Of an image. Layers that it shares are counted, so removing it may free less."""
+
+    def __str__(self) -> str:
+        short = self.id.removeprefix("sha256:")[:13]
+        return _printable(f"{self.kind} {self.name or '<none>'} ({short}): {self.reason}")
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = {"kind": str(self.kind), "reason": self.reason.to_dict()}
+        return attrs.asdict(self, recurse=False) | plain
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    """What goes, in order, and what stays. Making one changes nothing."""
+
+    remove: tuple[Item, ...] = ()
+    keep: tuple[Item, ...] = ()
+    notes: tuple[Reason, ...] = ()
+    """What bears on the whole plan, such as how full the disk is."""
+
+    def __add__(self, other: Plan) -> Plan:
+        return Plan(
+            remove=self.remove + other.remove,
+            keep=self.keep + other.keep,
+            notes=self.notes + other.notes,
+        )
+
+    def __str__(self) -> str:
+        return _page(self.notes, remove=self.remove, keep=self.keep) or "nothing to remove"
+
+    def to_dict(self) -> dict[str, Any]:
+        return _lists(self)
+
+
+@attrs.frozen(kw_only=True)
+class Result:
+    """What applying a plan did. Each item of its `remove` is in one of the three lists."""
+
+    removed: tuple[Item, ...] = ()
+    skipped: tuple[Item, ...] = ()
+    """Those that had changed since the plan, each with what changed as its reason."""
+    failed: tuple[Item, ...] = ()
+    """Each with the error as its reason."""
+    notes: tuple[Reason, ...] = ()
+
+    def __str__(self) -> str:
+        page = _page(self.notes, removed=self.removed, skipped=self.skipped, failed=self.failed)
+        return page or "nothing removed"
+
+    def to_dict(self) -> dict[str, Any]:
+        return _lists(self)
+
+
+def failure(code: str, sentence: str, error: Exception) -> Reason:
+    described = str(error) if isinstance(error, NodekitError) else repr(error)
+    return Reason(code, sentence, error=described)
+
+
+def _lists(value: Plan | Result) -> dict[str, Any]:
+    lists = attrs.asdict(value, recurse=False)
+    return {name: [each.to_dict() for each in items] for name, items in lists.items()}
+
+
+def _page(notes: Iterable[Reason], **groups: Iterable[Item]) -> str:
+    lines = [f"{verb} {item}" for verb, items in groups.items() for item in items]
+    return "\n".join([*lines, *(_printable(str(note)) for note in notes)])
+
+
+def _printable(text: str) -> str:
+    """Names come from whoever made the container, and end up on a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
