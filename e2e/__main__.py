@@ -17,7 +17,10 @@ RUNS = {
     "config": ("test_config.py", "--smp 2"),
     "runtime": ("test_runtime.py", "--smp 2"),
     "gc": ("test_gc.py", "--smp 2"),
-    "devices": ("test_devices.py", "--smp 2"),
+    "devices": (
+        "test_devices.py",
+        "--smp 2x2x1 --numa 2 --disk-serial data --disk-serial 6f1c2a9e-53b7-4d08-a",
+    ),
     **{
         f"{test}-{version}-{driver}": (f"test_{test}.py", f"--cgroup {version} --driver {driver}")
         for test in ("cgroups", "doctor", "eviction")

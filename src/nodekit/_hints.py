@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import attrs
 
 from nodekit._cpuset import CPUSet
 from nodekit._support import scalars
+from nodekit._support.node_sets import NodeSets
 
 
 @attrs.frozen
@@ -34,6 +35,28 @@ class Hint:
     def to_dict(self) -> dict[str, Any]:
         nodes = None if self.nodes is None else str(self.nodes)
         return {"nodes": nodes, "preferred": self.preferred}
+
+
+@attrs.frozen(eq=False, repr=False)
+class SupplyHints:
+    """The hints of a resource that is counted by node, held as a rule that the merge can search.
+
+    Iterating lists the sets of nodes that have the resource. The merge, which knows the machine,
+    also counts those sets with any other nodes added.
+    """
+
+    sets: NodeSets
+    preferred_size: int
+
+    def __iter__(self) -> Iterator[Hint]:
+        for nodes in self.sets.listed():
+            yield Hint(CPUSet.from_mask(nodes), preferred=nodes.bit_count() == self.preferred_size)
+
+    def __bool__(self) -> bool:
+        return bool(self.sets.sizes())
+
+    def __repr__(self) -> str:
+        return f"<hints over NUMA nodes {CPUSet(self.sets.supply)}>"
 
 
 ResourceHints: TypeAlias = Mapping[str, Iterable[Hint] | None]

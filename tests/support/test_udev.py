@@ -1,9 +1,10 @@
 import logging
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from nodekit._support.udev import device_events
+from nodekit._support.udev import device_events, disk_properties
 
 
 def test_it_listens_to_the_kernel_itself_and_drains_every_event(monitor):
@@ -47,3 +48,20 @@ def test_where_udev_cannot_be_had_the_log_says_why(monitor, caplog, call, error)
 def test_without_pyudev_there_are_no_events(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyudev", None)
     assert device_events("cpu") == []
+    assert disk_properties() == []
+
+
+def test_it_can_listen_to_the_daemon(monitor):
+    device_events("block", source="udev")
+    assert monitor.calls == ["listen to udev", "block", "start"]
+
+
+def test_only_whole_disks_are_listed_and_undecodable_properties_are_left_out(monitor):
+    class Properties(dict):
+        def __getitem__(self, name):
+            return super().__getitem__(name).decode()
+
+    listed = [Properties(DEVTYPE=b"disk", ID_MODEL=b"\xff"), Properties(DEVTYPE=b"partition")]
+    devices = [SimpleNamespace(properties=each) for each in listed]
+    monitor.module.Context = lambda: SimpleNamespace(list_devices=lambda subsystem: devices)
+    assert disk_properties() == [{"DEVTYPE": "disk"}]

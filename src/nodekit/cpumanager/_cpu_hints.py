@@ -9,7 +9,7 @@ import attrs
 from nodekit._cpuset import CPUSet, CPUSetLike
 from nodekit._errors import expected
 from nodekit._hints import Hint
-from nodekit.cpumanager._node_sets import NodeSets, SocketRule
+from nodekit._support.node_sets import NodeSets, SocketRule
 from nodekit.cpumanager._topology import Topology
 
 

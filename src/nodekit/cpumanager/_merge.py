@@ -23,6 +23,7 @@ from nodekit._support.budget import SEARCH_LIMIT, Budget
 from nodekit._support.choice import Choice
 from nodekit.cpumanager._cpu_hints import CPUHints
 from nodekit.cpumanager._node_search import Distances, NodeSearch, total_distance
+from nodekit.cpumanager._supplies import fit_to_machine
 from nodekit.cpumanager._topology import Topology
 
 MAX_HINTS = 65_536  # For one resource, apart from the first `CPUHints`.
@@ -112,11 +113,15 @@ def merge_hints(
         raise expected("a list with one mapping of resource to hints for each provider", providers)
     named = (item for provider in providers if provider for item in provider.items())
     resources = [(name, hints) for name, hints in named if hints is not None]
+    distances = distance_table(topology) if prefer_closest and not single else None
+    fitted = fit_to_machine(
+        [hints for _, hints in resources], topology, single=single, by_distance=bool(distances)
+    )
     merge = _Merge(
-        [hints for _, hints in resources],
+        fitted.resources,
         everything=CPUSet(topology.numa_nodes).mask,
         single=single,
-        distances=distance_table(topology) if prefer_closest and not single else None,
+        distances=distances,
         budget=Budget(search_limit),
     )
     preferred = merge.best_preferred()
@@ -127,7 +132,7 @@ def merge_hints(
         admitted=bool(preferred) or policy is TopologyPolicy.BEST_EFFORT,
         policy=policy,
         resources=tuple(name for name, _ in resources),
-        exact=merge.exact,
+        exact=merge.exact and (fitted.has_best_preferred if preferred else fitted.is_whole),
     )
 
 

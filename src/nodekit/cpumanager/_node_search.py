@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 from nodekit._cpuset import bits
 from nodekit._support.budget import Budget
-from nodekit.cpumanager._node_sets import NodeSets, SocketRule
+from nodekit._support.node_sets import NodeSets, SocketRule
 
 Distances: TypeAlias = Mapping[int, Mapping[int, int]]
 
