@@ -95,6 +95,18 @@ def test_what_changes_in_the_middle_of_a_pass_is_skipped(before, after, code):
     assert runtime.writes == ["remove first"]
 
 
+@pytest.mark.parametrize(
+    ("used", "refuses", "gone"), [(990, "a", "bc"), (840, "a", ""), (990, "", "a")]
+)
+def test_an_expired_image_counts_toward_the_marks_only_if_it_goes(used, refuses, gone):
+    runtime, clock = Runtime(images=[image("a", 200)], used=used), FakeClock()
+    ours = collector(runtime, clock=clock, image_max_age=100)
+    ours.plan(), clock.sleep(101)
+    runtime.images += [image(name, 100) for name in "bcd"]
+    runtime.refuses = set(refuses)
+    assert ids(ours.step().removed) == list(gone)
+
+
 def test_a_container_that_never_started_goes_with_its_stopped_sandbox():
     assert ids(collector(Runtime(held(run("a", state="created"), box()))).step().removed) == [
         "a",
@@ -141,9 +153,10 @@ def test_if_pods_cannot_be_listed_only_the_limits_apply(pods):
     assert (ids(result.removed), result.notes[0].code) == (["a1"], "pods-failed")
 
 
-def test_containers_go_even_if_images_cannot_be_read():
+@pytest.mark.parametrize("list_images", [fail, lambda: 1 / 0])
+def test_containers_go_even_if_images_cannot_be_read(list_images):
     runtime = Runtime(held(run("a")))
-    runtime.list_images = fail
+    runtime.list_images = list_images
     result = collector(runtime).step()
     assert (ids(result.removed), result.notes[0].code) == (["a"], "images-failed")
 

@@ -1,6 +1,7 @@
 """Which containers and sandboxes go."""
 
 import json
+from types import SimpleNamespace
 
 import attrs
 import pytest
@@ -132,8 +133,27 @@ def test_a_replaced_sandbox_goes_at_any_age_after_its_containers():
     assert ids(plan(box(age=2), box("new", 1), container_min_age="1h").remove) == ["s"]
 
 
+@pytest.mark.parametrize(
+    ("age", "attempt"),
+    [case(100, 2, id="the clock was set back"), case(1, 0, id="the attempts began again")],
+)
+def test_what_is_starting_stays_even_if_it_looks_older(age, attempt):
+    boxes = [attrs.evolve(box("old", 10), attempt=1), attrs.evolve(box(age=age), attempt=attempt)]
+    assert codes(plan(*boxes).keep)["s"] == "newest"
+    runs = [run("a1", 10, restart_count=1), run("a2", age, "created", restart_count=attempt)]
+    assert codes(plan(box(ready=True), *runs).keep)["a2"] == "starting"
+
+
+@pytest.mark.parametrize("field", ["continue", "_continue", "continue_", "var_continue"])
+def test_one_page_of_pods_is_refused_from_any_client(field):
+    page = SimpleNamespace(items=[], metadata=SimpleNamespace(**{field: "token"}))
+    for pods in (page, {"items": [], "metadata": {field: "token"}}):
+        with pytest.raises(ParseError, match="one page"):
+            plan(run("a"), pods=pods)
+
+
 def test_what_belongs_to_no_pod_is_left_alone():
-    made = gc.plan_containers([held(run("a"), box("t"), name="")], now=NOW, sources_ready=True)
+    made = gc.plan_containers([held(run("a"), box("t"), name="")], [], now=NOW, sources_ready=True)
     assert codes(made.keep) == {"a": "no-pod", "t": "no-pod"}
 
 
@@ -162,7 +182,9 @@ def test_a_plan_prints_safely_and_is_json():
         (lambda: gc.plan_containers([], now=NOW, settings={}), "settings: expected"),
         (lambda: plan(ready="no"), "sources_ready: expected True or False"),
         (lambda: plan(pods=None), "expected a list of pods"),
-        (lambda: plan(pods={"items": [], "metadata": {"continue": "x"}}), "one page"),
+        (lambda: gc.plan_containers([], now=NOW, sources_ready=True), "expected a list of pods"),
+        (lambda: plan(pods=[{"spec": {"containers": [{"name": "a"}]}}]), "no UID or whole name"),
+        (lambda: plan(reclaim="no"), "reclaim: expected True or False"),
         (lambda: gc.Settings(max_dead_containers=-1), "max_dead_containers: expected 0 or more"),
         (lambda: gc.Settings(image_min_age=-1), "image_min_age: expected 0s or more"),
         (lambda: gc.Settings(image_high_percent=101), "from 0 to 100"),

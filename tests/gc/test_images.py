@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodekit import FilesystemStats, gc
-from tests.gc.scenes import codes, disk, held, ids, image, run
+from nodekit import FilesystemStats, ParseError, gc
+from tests.gc.scenes import NOW, codes, disk, held, ids, image, run
 
 case = pytest.param
 ABC = [image("a"), image("b"), image("c")]
@@ -109,3 +109,43 @@ def test_expired_images_count_toward_the_marks():
     images = planner(image_max_age=100)
     images.plan(ABC[:1], [], now=0)
     assert ids(images.plan(ABC, [], now=101, disk=disk(860)).remove) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "stays"),
+    [
+        ("docker.io/library/nginx:1.25", True),
+        ("docker.io/nginx:1.25", True),
+        ("nginx:1.25", True),
+        ("nginx", True),
+        ("nginx@sha256:cd", True),
+        ("nginx:1.25@sha256:cd", True),
+        ("sha256:cd", True),
+        ("0123456789abc", True),
+        ("0123", False),
+        ("nginx:1.2", False),
+        ("nginx@sha256:ef", False),
+        ("ginx", False),
+        ("quay.io/nginx", False),
+    ],
+)
+def test_keep_images_takes_names_as_people_write_them(name, stays):
+    full = "docker.io/library/nginx"
+    nginx = image("sha256:0123456789abcdef", tags=(f"{full}:1.25",), digests=(f"{full}@sha256:cd",))
+    assert bool(planner(keep_images=[name]).plan([nginx], [], now=0, reclaim=True).keep) == stays
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("images", ["a"]),
+        ("now", NOW),
+        ("now", float("nan")),
+        ("disk", {}),
+        ("sandbox_image", "pause:1"),
+        ("reclaim", "no"),
+    ],
+)
+def test_bad_input(name, value):
+    with pytest.raises(ParseError, match=f"{name}: expected"):
+        planner().plan(**{"images": ABC, "inventory": [], "now": 0, name: value})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime, timezone
 
@@ -12,12 +13,20 @@ import attrs
 
 from nodekit._clock import Clock
 from nodekit._duration import DurationLike
-from nodekit._errors import NodekitError, expected
+from nodekit._errors import expected
 from nodekit._reason import Reason
+from nodekit._stats import FilesystemStats
 from nodekit._support.loop import Loop
 from nodekit.gc._containers import as_inventory, decide
-from nodekit.gc._fates import DELETED, EVICTED, FINISHED, Fates, checked_ready
-from nodekit.gc._images import FOR_SPACE, NOT_NEEDED, ImagePlanner, as_stand_in
+from nodekit.gc._fates import DELETED, EVICTED, FINISHED, Fates, checked_bool
+from nodekit.gc._images import (
+    EXPIRED,
+    FOR_SPACE,
+    NOT_NEEDED,
+    ImagePlanner,
+    as_stand_in,
+    bytes_to_free,
+)
 from nodekit.gc._plan import Item, Kind, Plan, Result, failure
 from nodekit.gc._removal import Remover
 from nodekit.gc._runtime import PodEvent, Runtime
@@ -69,7 +78,7 @@ class Collector:
 
     def plan(self) -> Plan:
         """Return what a pass would remove and keep. It only reads."""
-        return self._plan_containers()[0] + self._plan_images_or_note()
+        return self._plan_containers()[0] + self._plan_images_or_note()[0]
 
     def apply(self, plan: Plan) -> Result:
         """Remove what a plan lists and nothing else, passing over whatever has changed since."""
@@ -91,7 +100,8 @@ class Collector:
     def step(self) -> Result:
         """Plan one pass and apply it. If an image cannot go, the next in line takes its place."""
         containers, fates = self._plan_containers()
-        return self._carry_out(containers + self._plan_images_or_note(), fates)
+        images, disk = self._plan_images_or_note()
+        return self._carry_out(containers + images, fates, disk)
 
     def passes(self, *, interval: DurationLike = "1m") -> Loop[Result]:
         """Return a loop of steps."""
@@ -122,7 +132,7 @@ class Collector:
         if target == "containers":
             result = self._carry_out(*self._plan_containers(reclaim=True))
         elif target == "images":
-            result = self._carry_out(self._plan_images(reclaim=True), Fates())
+            result = self._carry_out(self._plan_images(reclaim=True)[0], Fates())
         else:
             raise expected("'containers' or 'images'", target)
         if result.failed:
@@ -135,7 +145,8 @@ class Collector:
         try:
             # Asked first: a list that was read before the sources were ready may be partial.
             ready = self._sources_ready() if callable(self._sources_ready) else self._sources_ready
-            return Fates.read(self._pods()) if checked_ready(ready) and self._pods else Fates(), ()
+            ready = checked_bool("sources_ready", ready)
+            return Fates.read(self._pods()) if ready and self._pods else Fates(), ()
         except Exception as error:
             sentence = "no pod counts as deleted, since listing them failed: {error}"
             return Fates(), (failure("pods-failed", sentence, error),)
@@ -150,28 +161,30 @@ class Collector:
         plan = decide(chosen, fates, self.settings, now=self._wall_clock(), reclaim=reclaim)
         return attrs.evolve(plan, notes=notes or plan.notes), fates
 
-    def _plan_images_or_note(self) -> Plan:
+    def _plan_images_or_note(self) -> tuple[Plan, FilesystemStats | None]:
         try:
             return self._plan_images()
-        except NodekitError as error:
+        except Exception as error:
             sentence = "no image goes, since reading them failed: {error}"
-            return Plan(notes=(failure("images-failed", sentence, error),))
+            return Plan(notes=(failure("images-failed", sentence, error),)), None
 
-    def _plan_images(self, *, reclaim: bool = False) -> Plan:
+    def _plan_images(self, *, reclaim: bool = False) -> tuple[Plan, FilesystemStats | None]:
         images, pause = list(self._runtime.list_images()), self._remover.sandbox_image()
         disks = () if reclaim else self._runtime.image_fs_info().images
+        disk = disks[0].stats if disks else None
         inventory = self._remover.with_mounts(as_inventory(self._runtime.inventory()))
         with self._history_lock:
-            return self._images.plan(
+            plan = self._images.plan(
                 images,
                 inventory,
                 now=self._clock.monotonic(),
-                disk=disks[0].stats if disks else None,
+                disk=disk,
                 sandbox_image=pause,
                 reclaim=reclaim,
             )
+        return plan, disk
 
-    def _carry_out(self, plan: Plan, fates: Fates) -> Result:
+    def _carry_out(self, plan: Plan, fates: Fates, disk: FilesystemStats | None = None) -> Result:
         removed: list[Item] = []
         skipped: list[Item] = []
         failed: list[Item] = []
@@ -192,15 +205,15 @@ class Collector:
                     self._images.forget(item.id)
             return True
 
-        freed = 0
+        freed: Counter[str] = Counter()
         for item in plan.remove:
-            if is_gone_after_trying(item) and item.reason.code == FOR_SPACE:
-                freed += item.size_bytes
+            if is_gone_after_trying(item):
+                freed[item.reason.code] += item.size_bytes
         # Otherwise one image that never goes would be picked at every pass, and the disk fill.
-        wanted = sum(note.facts.get("wanted_bytes", 0) for note in plan.notes)
+        wanted = bytes_to_free(disk, freed[EXPIRED], self.settings)[0] - freed[FOR_SPACE]
         for item in (each for each in plan.keep if each.reason.code == NOT_NEEDED):
-            if freed < wanted and is_gone_after_trying(as_stand_in(item)):
-                freed += item.size_bytes
+            if wanted > 0 and is_gone_after_trying(as_stand_in(item)):
+                wanted -= item.size_bytes
         return Result(
             removed=tuple(removed), skipped=tuple(skipped), failed=tuple(failed), notes=plan.notes
         )

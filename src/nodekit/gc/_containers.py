@@ -10,10 +10,12 @@ from typing import NamedTuple
 from nodekit._duration import Duration
 from nodekit._errors import expected
 from nodekit._reason import Reason
-from nodekit.gc._fates import DELETED, FINISHED, NOT_READY, Fates, checked_ready
+from nodekit.gc._fates import DELETED, FINISHED, NOT_READY, Fates, checked_bool
 from nodekit.gc._plan import Item, Kind, Plan
 from nodekit.gc._settings import Settings, as_settings
 from nodekit.runtime._values import InspectedContainer, InspectedPod, InspectedSandbox, State
+
+_Birth = tuple[datetime, int, str]  # The time, the attempt and the id.
 
 _LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
 _NO_POD = Reason("no-pod", "it belongs to no pod")
@@ -42,14 +44,14 @@ class _Run(NamedTuple):
             reason=reason,
         )
 
-    def birth(self) -> tuple[datetime, int, str]:
+    def birth(self) -> _Birth:
         container = self.container
         return container.created_at or _LONG_AGO, container.restart_count, container.id
 
 
 def plan_containers(
     inventory: Iterable[InspectedPod],
-    pods: object = (),
+    pods: object = None,
     *,
     now: datetime,
     sources_ready: bool = False,
@@ -60,13 +62,15 @@ def plan_containers(
 
     Args:
         inventory: What the runtime holds, as `CRIClient.inventory` gives it.
-        pods: All the node's pods, finished ones too, read after the inventory.
+        pods: All the node's pods, finished ones too, read after the inventory. They are needed
+            if `sources_ready` is true.
         now: The time, with a zone.
         sources_ready: Whether `pods` is complete. Until it is, no pod counts as deleted.
         settings: The limits.
         reclaim: Disk is short, so finished pods lose their last dead containers too.
     """
-    fates = Fates.read(pods) if checked_ready(sources_ready) else Fates()
+    fates = Fates.read(pods) if checked_bool("sources_ready", sources_ready) else Fates()
+    reclaim = checked_bool("reclaim", reclaim)
     return decide(as_inventory(inventory), fates, as_settings(settings), now=now, reclaim=reclaim)
 
 
@@ -96,7 +100,7 @@ def decide(
         for runs in _runs_by_name(pod):
             counted.append([])
             for run in runs:
-                if reason := _why_not_dead(run, is_newest=run is runs[0]):
+                if reason := _why_not_dead(run, runs):
                     kept.append(run.item(reason))
                 elif fate and (reclaim or fate is not FINISHED):
                     going.append((run, fate))
@@ -130,19 +134,25 @@ def why_alive(inventory: Iterable[InspectedPod], container_id: str) -> Reason | 
     for runs in (runs for pod in inventory for runs in _runs_by_name(pod)):
         for run in runs:
             if run.container.id == container_id:
-                return _why_not_dead(run, is_newest=run is runs[0])
+                return _why_not_dead(run, runs)
     return None
 
 
-def _why_not_dead(run: _Run, *, is_newest: bool) -> Reason | None:
+def _why_not_dead(run: _Run, runs: Sequence[_Run]) -> Reason | None:
     pod, container = run
     if not pod.uid:
         return _NO_POD
-    if container.state is State.CREATED and is_newest:
+    if container.state is State.CREATED and _is_newest(run.birth(), map(_Run.birth, runs)):
         # Nothing starts in a stopped sandbox. One that is not listed may be newer than the listing.
         stopped = {sandbox.id for sandbox in pod.sandboxes if not sandbox.ready}
         return None if container.sandbox_id in stopped else _STARTING
     return MAY_RUN.get(container.state)
+
+
+def _is_newest(birth: _Birth, births: Iterable[_Birth]) -> bool:
+    """By time or by attempt: if the clock is set back, what is starting looks older."""
+    by_time = sorted(births, reverse=True)
+    return birth in (by_time[0], max(by_time, key=lambda each: each[1]))
 
 
 def _why_young(container: InspectedContainer, least: Duration, now: datetime) -> Reason | None:
@@ -205,7 +215,9 @@ def judge_sandbox(
         return False, Reason("holds-containers", f"it holds {{count}} {noun}", count=count)
     if fates.of(pod) is DELETED:
         return True, DELETED
-    return (False, _NEWEST) if sandbox == max(pod.sandboxes, key=_birth) else (True, _REPLACED)
+    if _is_newest(_birth(sandbox), map(_birth, pod.sandboxes)):
+        return False, _NEWEST
+    return True, _REPLACED
 
 
 def _plan_sandboxes(
@@ -222,7 +234,7 @@ def _plan_sandboxes(
     return Plan(remove=tuple(remove), keep=tuple(keep))
 
 
-def _birth(sandbox: InspectedSandbox) -> tuple[datetime, int, str]:
+def _birth(sandbox: InspectedSandbox) -> _Birth:
     return sandbox.created_at or _LONG_AGO, sandbox.attempt, sandbox.id
 
 

@@ -26,12 +26,17 @@ class Fates:
 
     @classmethod
     def read(cls, pods: object) -> Fates:
-        if Fields(pods if hasattr(pods, "items") else {}).child("metadata").raw("continue"):
+        page = Fields(pods if hasattr(pods, "items") else {}).child("metadata")
+        # It is a keyword in Python, so each client spells it in its own way.
+        if any(map(page.raw, ("continue", "_continue", "continue_", "var_continue"))):
             message = "got one page of a list; the pods on the others would count as deleted"
             raise ParseError(message, code="partial-list", where=["pods"])
         items = list(pod_items(pods))
         known: dict[str, Reason | None] = {}
         for item, pod in zip(items, read_pods(items), strict=True):
+            if pod.is_anonymous:
+                message = "got a pod with no UID or whole name; the real one would count as deleted"
+                raise ParseError(message, code="missing", where=["pods"])
             fate = None
             # Deleting a mirror pod, which has a UID of its own, does nothing to the static pod.
             if pod.is_deleted and pod.declared_uid in (None, pod.uid):
@@ -61,8 +66,8 @@ class Fates:
         return DELETED
 
 
-def checked_ready(answer: object) -> bool:
-    """Anything merely truthy, such as a `threading.Event`, would mean ready from the start."""
+def checked_bool(name: str, answer: object) -> bool:
+    """Anything merely truthy, such as a `threading.Event`, would be a yes to removing things."""
     if not isinstance(answer, bool):
-        raise expected("True or False", answer).within("sources_ready")
+        raise expected("True or False", answer).within(name)
     return answer

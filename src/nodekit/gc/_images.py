@@ -9,15 +9,17 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 
 from nodekit._duration import Duration
+from nodekit._errors import expected
 from nodekit._reason import Reason
 from nodekit._stats import FilesystemStats
 from nodekit.gc._containers import as_inventory
+from nodekit.gc._fates import checked_bool
 from nodekit.gc._plan import Item, Kind, Plan
 from nodekit.gc._settings import Settings, as_settings
 from nodekit.runtime._cri.values import Image
 from nodekit.runtime._values import InspectedPod
 
-NOT_NEEDED, FOR_SPACE = "space-not-needed", "disk-high"
+NOT_NEEDED, FOR_SPACE, EXPIRED = "space-not-needed", "disk-high", "max-age"
 
 _PINNED = Reason("pinned", "the runtime has pinned it")
 _LISTED = Reason("pinned", "it is in keep_images")
@@ -26,6 +28,7 @@ _MAYBE_SANDBOX = Reason("sandbox-image", "by its name, it may be the sandbox ima
 _NO_SIZE = Reason("no-disk-size", "the image disk's size is unknown, so no image goes for space")
 # Such as pause:3.10, pause-amd64:3.1 and mirrored-pause@sha256:...
 _PAUSE = re.compile(r"(?:^|[/-])pause(?:-[^/:@]*)?(?:[:@][^/]*)?$")
+_TAG = re.compile(r":[^/]*$")
 
 
 class ImagePlanner:
@@ -41,7 +44,7 @@ class ImagePlanner:
 
     def observe(self, inventory: Iterable[InspectedPod], *, now: float) -> None:
         """Note that these containers' images are in use. `plan` does so too."""
-        self._last_used |= dict.fromkeys(users(as_inventory(inventory)), now)
+        self._last_used |= dict.fromkeys(users(as_inventory(inventory)), _seconds(now))
 
     def plan(
         self,
@@ -63,7 +66,12 @@ class ImagePlanner:
             sandbox_image: The pause image. Without it, any image with such a name stays.
             reclaim: Disk is short, so all that can go does, whatever the marks.
         """
-        listed, in_use = list(images), users(as_inventory(inventory))
+        listed, in_use = _as_images(images), users(as_inventory(inventory))
+        now, reclaim = _seconds(now), checked_bool("reclaim", reclaim)
+        if not isinstance(disk, FilesystemStats | None):
+            raise expected("a FilesystemStats", disk).within("disk")
+        if not isinstance(sandbox_image, Image | None):
+            raise expected("an Image", sandbox_image).within("sandbox_image")
         self._remember(listed, in_use, now)
         keep: list[Item] = []
         unused: list[Image] = []
@@ -115,11 +123,11 @@ class ImagePlanner:
         limit = self.settings.image_max_age
         longest = limit.seconds if limit else math.inf
         remove = [
-            item(image, "max-age", "and the maximum is {maximum}", maximum=limit)
+            item(image, EXPIRED, "and the maximum is {maximum}", maximum=limit)
             for image in unused
             if idle[image.id] > longest
         ]
-        wanted, note = _bytes_to_free(disk, sum(each.size_bytes for each in remove), self.settings)
+        wanted, note = bytes_to_free(disk, sum(each.size_bytes for each in remove), self.settings)
         keep = []
         for image in (each for each in unused if idle[each.id] <= longest):
             if wanted > 0:
@@ -134,7 +142,21 @@ class ImagePlanner:
         return Plan(remove=tuple(remove), keep=tuple(keep), notes=tuple(notes))
 
 
-def _bytes_to_free(
+def _as_images(images: Iterable[Image]) -> list[Image]:
+    listed = list(images) if isinstance(images, Iterable) else [images]
+    for image in listed:
+        if not isinstance(image, Image):
+            raise expected("Images, as list_images() gives", image).within("images")
+    return listed
+
+
+def _seconds(now: object) -> float:
+    if not isinstance(now, int | float) or not math.isfinite(now):
+        raise expected("seconds, as time.monotonic() gives", now).within("now")
+    return now
+
+
+def bytes_to_free(
     disk: FilesystemStats | None, freed: int, settings: Settings
 ) -> tuple[int, Reason]:
     if disk is None or not disk.capacity_bytes or disk.available_bytes is None:
@@ -183,10 +205,24 @@ def why_needed(
         return _SANDBOX
     if image.pinned:
         return _PINNED
-    if any(_bare(name) in names for name in settings.keep_images):
+    if any(_is_called(image, _bare(name)) for name in settings.keep_images):
         return _LISTED
     # No container refers to it, and older runtimes do not pin it.
     return _MAYBE_SANDBOX if not sandbox_image and any(map(_PAUSE.search, names)) else None
+
+
+def _is_called(image: Image, wanted: str) -> bool:
+    """People shorten what runtimes spell in full. In doubt it matches, which only spares one."""
+    if len(wanted) >= 12 and _bare(image.id).startswith(wanted):
+        return True
+    tail = "/" + wanted.removeprefix("docker.io/")
+    if "@" in wanted:  # Runtimes list a digest without its tag.
+        tail = _TAG.sub("", tail.partition("@")[0]) + "@" + wanted.partition("@")[2]
+    return any(
+        f"/{form}".endswith(tail)
+        for name in _names(image)
+        for form in (name, _TAG.sub("", name.partition("@")[0]), _bare(name.partition("@")[2]))
+    )
 
 
 def _names(image: Image) -> list[str]:

@@ -72,7 +72,7 @@ class Settings:
         converter=_names,
         validator=all_are("a tag, digest or id", lambda name: isinstance(name, str) and bool(name)),
     )
-    """Tags, digests or ids to treat as pinned, in full, as the runtime lists them."""
+    """Tags, digests or ids to treat as pinned. `nginx` is any tag of it, from any registry."""
 
     def __attrs_post_init__(self) -> None:
         if self.image_low_percent > self.image_high_percent:
