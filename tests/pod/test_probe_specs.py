@@ -50,6 +50,21 @@ def test_a_command_expands_the_literal_environment():
     assert read({"exec": {"command": words}}, env=env).action == Exec(expanded)
 
 
+def test_many_unclosed_references_are_read_in_one_pass():
+    word = "$(" * 1_000_000  # Hours, if each were searched to the end.
+    assert read({"exec": {"command": [word + "$$"]}}).action == Exec((word + "$",))
+
+
+def test_variables_cannot_blow_a_command_up():
+    env = [{"name": "A", "value": "x" * 50_000}]
+    assert read({"exec": {"command": ["$(A)"] * 2}}, env=env).problem == ""
+    assert "more than 128 KiB" in read({"exec": {"command": ["$(A)"] * 3}}, env=env).problem
+
+
+def test_a_field_that_may_be_newer_is_no_fault():
+    assert read({"grpc": {"port": 1, "mode": "x"}, "jitterSeconds": 1, 5: 5}).problem == ""
+
+
 def test_each_client_spells_exec_its_own_way():
     official = client.V1Probe(_exec=client.V1ExecAction(command=["true"]))
     light = core_v1.Probe(exec=core_v1.ExecAction(command=["true"]))
@@ -70,6 +85,9 @@ def test_each_client_spells_exec_its_own_way():
         ({"grpc": {"port": 1}, "periodSeconds": -1}, "periodSeconds: expected 0 or more"),
         ({"grpc": {"port": 1}, "timeoutSeconds": 2**31}, "fits 32 bits"),
         ({"grpc": {"port": 1}, "successThreshold": 2}, "1, except for readiness"),
+        ({"grpc": {"port": 1}, "initialDelaySecond": 9}, "did you mean 'initialDelaySeconds'?"),
+        ({"httpGet": {"port": 1, "Path": "/ok"}}, "httpGet: unknown field 'Path'; did you mean"),
+        ({"grpc": {"port": 1, "initialDelaySeconds": 9}}, "it belongs beside grpc"),
         ("yes", "a mapping of fields"),
     ],
 )

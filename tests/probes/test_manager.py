@@ -218,3 +218,12 @@ def test_bad_input_is_named():
         watching(pod(), {"uid": "web"})
     with pytest.raises(ParseError, match="has no startup probe"):
         Probe(pod=pod(), container="app", kind="startup")
+
+
+@pytest.mark.parametrize("state", ["running", "created"])
+def test_a_faulty_spec_shows_in_the_first_verdict(state):
+    source = pod(livenessProbe={"tcpSocket": {"port": "nope"}}, readinessProbe=tcp())
+    verdict = ProbeManager().update(source, running(state=state), now=0)
+    problem = "livenessProbe.tcpSocket.port: the container has no port named 'nope'"
+    assert verdict.to_dict()["containers"][0]["problems"] == [problem]
+    assert problem in str(verdict)

@@ -74,7 +74,10 @@ def test_a_hung_runtime_delays_no_network_probe(prober):
         assert reports.get(timeout=PATIENCE).result.pod.name == "web"
 
 
-@pytest.mark.parametrize("broken", [lambda probe: 1 / 0, lambda probe: None])
+@pytest.mark.parametrize(
+    "broken",
+    [lambda probe: 1 / 0, lambda probe: None, lambda probe: probe.result("failure", OSError())],
+)
 def test_a_broken_prober_gives_errors_and_is_tried_again(broken):
     monitor = Monitor(prober=broken, clock=(clock := FakeClock()))
     add(monitor, "web")
@@ -104,6 +107,19 @@ def test_leaving_a_loop_loses_no_report(prober):
     monitor.join()
     reports = [next(iter(monitor.reports())), *monitor.step()]
     assert sorted(each.result.pod.name for each in reports) == ["a", "b"]
+
+
+def test_a_report_never_undoes_an_update_made_in_the_loop(prober):
+    monitor = Monitor(prober=prober, clock=FakeClock())
+    source = pod(livenessProbe=tcp(), readinessProbe=tcp())
+    monitor.update(source, running("c1"))
+    monitor.step()
+    monitor.join()
+    with monitor.reports() as loop:
+        reports = iter(loop)
+        next(reports)
+        monitor.update(source, running("c2"))
+        assert next(reports).result.container_id == "c2"
 
 
 def test_liveness_and_readiness_at_the_same_instant_both_pass(serve):

@@ -1,6 +1,7 @@
 """TCP, gRPC and exec probes, and what all probers have in common."""
 
 import errno
+import os
 import socket
 import sys
 import threading
@@ -123,6 +124,15 @@ def test_running_out_of_descriptors_is_not_the_containers_fault(dialled):
 def test_grpc_passes_only_when_serving(health, answer, outcome, output):
     result = run(grpc=health(answer))
     assert (result.outcome, output in result.output) == (outcome, True)
+
+
+@pytest.mark.parametrize(
+    ("start", "outcome"),
+    [("failed to connect to all addresses; last error: socket", "error"), ("my db", "failure")],
+)
+def test_grpc_tells_our_lack_of_descriptors_from_the_servers(health, start, outcome):
+    answer = refuse("UNAVAILABLE", f"{start}: {os.strerror(errno.EMFILE)}")
+    assert run(grpc=health(answer)).outcome == outcome
 
 
 def test_grpc_names_the_service_and_itself(health):

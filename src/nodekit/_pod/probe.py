@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from nodekit._errors import ParseError, expected, quote
 from nodekit._support import scalars
-from nodekit._support.fields import Fields
+from nodekit._support.fields import Fields, snake_case
+from nodekit._support.spelling import closest
 
 _NUMBERS = {
     "initial_delay_seconds": "initialDelaySeconds",
@@ -17,6 +19,8 @@ _NUMBERS = {
     "failure_threshold": "failureThreshold",
     "termination_grace_seconds": "terminationGracePeriodSeconds",
 }
+_ACTION_FIELDS = ("port", "path", "host", "scheme", "httpHeaders", "service", "command")
+_MAX_EXPANSION = 128 << 10  # What Linux allows one argument.
 
 
 class HTTPGet(NamedTuple):
@@ -68,6 +72,7 @@ def read_probe(container: Fields, name: str) -> ProbeSpec:
     numbers: dict[str, int] = {}
     try:
         probe = own.child(name)
+        _check_spelling(own, name, (*_NUMBERS.values(), *_READERS))
         # To the API server, 0 is the same as absent.
         numbers = {key: n for key, field in _NUMBERS.items() if (n := probe.get(field, _int32))}
         if name != "readinessProbe" and (needed := numbers.get("success_threshold", 1)) != 1:
@@ -85,7 +90,18 @@ def _read_action(probe: Fields, container: Fields) -> Action | None:
     if len(given) != 1:
         probe.report("", expected("exactly one of exec, httpGet, tcpSocket and grpc", given))
         return None
+    _check_spelling(probe, given[0], _ACTION_FIELDS)
     return _READERS[given[0]](probe.child(given[0]), container)
+
+
+def _check_spelling(parent: Fields, name: str, known: tuple[str, ...]) -> None:
+    """A lost delay would get a healthy container restarted. Other fields may just be newer."""
+    section, accepted = parent.raw(name), {*known, *map(snake_case, known)}
+    for key in section if isinstance(section, Mapping) else ():
+        if key in accepted or not (meant := closest(key, (*known, *_NUMBERS.values()))):
+            continue
+        advice = f"did you mean {meant!r}?" if meant in known else f"it belongs beside {name}"
+        parent.report(name, ParseError(f"unknown field {quote(key)}; {advice}"))
 
 
 def _read_http(http: Fields, container: Fields) -> Action:
@@ -120,10 +136,19 @@ def _read_exec(action: Fields, container: Fields) -> Action:
         for each in container.children("env")
     }
 
-    def expand(match: re.Match[str]) -> str:
-        return "$" if match[0] == "$$" else values.get(match[1], match[0])
+    room = _MAX_EXPANSION
 
-    return Exec(tuple(re.sub(r"\$\$|\$\(([^)]*)\)", expand, word) for word in words))
+    def expand(match: re.Match[str]) -> str:
+        nonlocal room
+        if not match[2]:  # An escape, or a `$(` that nothing closes.
+            return match[0].replace("$$", "$")
+        value = values.get(match[1], match[0])
+        if (room := room - (len(value) - len(match[0]))) < 0:
+            raise ParseError("a probe's variables add more than 128 KiB to its command")
+        return value
+
+    # An unclosed `$(` takes the rest of the word, or many of them would take quadratic time.
+    return Exec(tuple(re.sub(r"\$\$|\$\(([^)]*)(\))?", expand, word) for word in words))
 
 
 _READERS = {

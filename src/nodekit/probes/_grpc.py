@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from types import ModuleType
 
 from nodekit._pod.probe import GRPC
 from nodekit._support.lazy import import_extra
-from nodekit.probes._network import MAX_OUTPUT_BYTES, Failed, authority
+from nodekit.probes._network import MAX_OUTPUT_BYTES, OUR_OWN_TROUBLE, Failed, authority
 from nodekit.probes._result import Outcome
 
 _OPTIONS = (
@@ -40,6 +41,9 @@ def probe_grpc(action: GRPC, ip: str, seconds: float, user_agent: str) -> tuple[
         if error.code() is grpc.StatusCode.UNIMPLEMENTED:
             raise Failed("the server does not implement grpc.health.v1.Health") from None
         details = (error.details() or "")[:MAX_OUTPUT_BYTES]
+        for code in OUR_OWN_TROUBLE:  # gRPC gives the cause only in words.
+            if details.startswith("failed to connect") and os.strerror(code) in details:
+                raise OSError(code, os.strerror(code)) from None
         raise Failed(f"the health call failed with {error.code().name}: {details}") from None
     if (status := _STATUSES.get(number, number)) != "SERVING":
         return Outcome.FAILURE, f'service unhealthy (responded with "{status}")'

@@ -27,7 +27,7 @@ class _Watched:
 
     def verdict(self) -> Verdict:
         containers = (
-            run.verdict(self.pod) if (run := self.runs.get(each.name)) else not_running(each.name)
+            run.verdict(self.pod) if (run := self.runs.get(each.name)) else not_running(each)
             for each in self.pod.all_containers
             if each.kind is not ContainerKind.INIT
         )

@@ -89,17 +89,18 @@ class Monitor:
         )
 
     def _step(self) -> Iterator[Report]:
+        yield from _taking(self._undelivered)
+        # Each is counted only as it is handed over, so that a loop that is left early loses no
+        # restart, and an update made in the loop is not undone by an older verdict.
         for probe, result in _taking(self._finished):
             if self.manager.is_wanted(probe) and (report := self.manager.record(result)):
-                self._undelivered.append(report)
+                yield report
         for probe in self.manager.due(now=self._clock.monotonic()):
             pool = self._commands if isinstance(probe.spec.action, Exec) else self._connections
             try:
                 pool.submit(probe)
             except RuntimeError as error:
                 self._finished.append((probe, probe.result(Outcome.ERROR, describe(error))))
-        # One at a time, so that a loop that is left early loses no restart.
-        return _taking(self._undelivered)
 
     def _work(self, probe: Probe) -> None:
         # While it was queued its pod may have gone, and another may have the address by now.

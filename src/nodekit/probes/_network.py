@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import ipaddress
 import re
@@ -15,6 +16,8 @@ from typing import Any
 from nodekit._errors import NodekitError, quote
 
 MAX_OUTPUT_BYTES = 10 << 10
+# A prober that has run out of these must not get every container on the node restarted.
+OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*\.?")
 _ZONE = re.compile(r"[A-Za-z0-9_.-]*")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -12,6 +11,7 @@ from nodekit.probes._grpc import probe_grpc
 from nodekit.probes._http import probe_http
 from nodekit.probes._network import (
     MAX_OUTPUT_BYTES,
+    OUR_OWN_TROUBLE,
     Deadline,
     Dialer,
     Failed,
@@ -20,9 +20,6 @@ from nodekit.probes._network import (
 )
 from nodekit.probes._result import Outcome, Probe, ProbeResult
 from nodekit.probes._settings import DEFAULTS, Settings
-
-# A prober that has run out of these must not get every container on the node restarted.
-_OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
 class _Finished(Protocol):
@@ -89,7 +86,7 @@ class Prober:
         except Failed as error:
             return Outcome.FAILURE, f"{where}{error}"
         except OSError as error:
-            outcome = Outcome.ERROR if error.errno in _OUR_OWN_TROUBLE else Outcome.FAILURE
+            outcome = Outcome.ERROR if error.errno in OUR_OWN_TROUBLE else Outcome.FAILURE
             return outcome, f"{where}{error.strerror or error}"
 
     def _exec(self, probe: Probe, action: Exec) -> tuple[Outcome, str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from nodekit._errors import ParseError, quote
+from nodekit._errors import ParseError, expected, quote
 from nodekit._pod import Pod
 from nodekit._pod.probe import ProbeSpec
 from nodekit._support.choice import Choice
@@ -41,9 +41,14 @@ class ProbeResult:
     container: str
     kind: ProbeKind = attrs.field(converter=ProbeKind)
     outcome: Outcome = attrs.field(converter=Outcome)
-    output: str = ""
+    output: str = attrs.field(default="")
     """What the container answered, or what went wrong. It may hold any character."""
     container_id: str = ""
+
+    @output.validator
+    def _is_text(self, attribute: object, value: object) -> None:
+        if not isinstance(value, str):
+            raise expected("text", value).within("output")
 
     def __str__(self) -> str:
         subject = f"{self.pod.full_name}: {self.kind} probe of {self.container}: {self.outcome}"

@@ -107,7 +107,12 @@ class Run:
         else:
             ready, reason = True, _UNPROBED
         return ContainerVerdict(
-            name=self.name, started=started, ready=ready, restart=self._restart(pod), reason=reason
+            name=self.name,
+            started=started,
+            ready=ready,
+            restart=self._restart(pod),
+            reason=reason,
+            problems=_problems(self.specs),
         )
 
     def _has_started(self, pod: Pod) -> bool:
@@ -136,7 +141,16 @@ def specs_of(container: Container) -> dict[ProbeKind, ProbeSpec]:
     return {kind: spec for kind in ProbeKind if (spec := getattr(container, f"{kind}_probe"))}
 
 
-def not_running(name: str) -> ContainerVerdict:
+def not_running(container: Container) -> ContainerVerdict:
     return ContainerVerdict(
-        name=name, started=False, ready=False, restart=None, reason=_NOT_RUNNING
+        name=container.name,
+        started=False,
+        ready=False,
+        restart=None,
+        reason=_NOT_RUNNING,
+        problems=_problems(specs_of(container)),
     )
+
+
+def _problems(specs: dict[ProbeKind, ProbeSpec]) -> tuple[str, ...]:
+    return tuple(spec.problem for spec in specs.values() if spec.problem)

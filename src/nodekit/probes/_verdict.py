@@ -37,14 +37,17 @@ class ContainerVerdict:
     restart: Restart | None
     reason: Reason
     """Why it is ready, or is not."""
+    problems: tuple[str, ...] = ()
+    """What is wrong with the specs of its probes. A faulty probe is never run."""
 
     def __str__(self) -> str:
         state = "ready" if self.ready else "not ready"
-        line = printable(f"{self.name} is {state}: {self.reason}")
+        faults = "".join(f"; faulty probe: {each}" for each in self.problems)
+        line = printable(f"{self.name} is {state}: {self.reason}{faults}")
         return f"{line}; {self.restart}" if self.restart else line
 
     def to_dict(self) -> dict[str, Any]:
-        plain = {"restart": self.restart and self.restart.to_dict()}
+        plain = {"restart": self.restart and self.restart.to_dict(), "problems": [*self.problems]}
         return attrs.asdict(self, recurse=False) | plain | {"reason": self.reason.to_dict()}
 
 
