@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nodekit import ParseError
 from nodekit.events import Correlator, Notice, Settings, Subject
 from tests.builders import places, refusal
 from tests.events.notices import WEB, correlator, different, notice, outcomes
@@ -184,3 +185,11 @@ def test_bad_input_is_refused_by_name(call, where):
 def test_all_of_a_notice_s_problems_are_reported():
     error = refusal(Notice, subject="web", reason="", message=b"", type="Error")
     assert places(error) == ["subject", "reason", "message", "type"]
+
+
+def test_a_time_that_cannot_be_written_is_refused_and_spoils_no_later_write():
+    correlator = Correlator(component="agent")
+    same = Notice(subject=Subject.node("n"), reason="Rebooted", message="m")
+    with pytest.raises(ParseError, match="timestamp: expected"):
+        correlator.decide(same, now=0, timestamp="9999-12-31T23:59:59-05:00")
+    assert correlator.decide(same, now=0).write.body["lastTimestamp"] == "1970-01-01T00:00:00Z"

@@ -64,7 +64,7 @@ class Correlator:
         if not isinstance(notice, Notice):
             raise expected("a Notice, such as from_eviction() gives", notice)
         unix_time = read("now", _unix_time, now)
-        moment = unix_time if timestamp is None else read("timestamp", scalars.timestamp, timestamp)
+        moment = unix_time if timestamp is None else read("timestamp", _in_utc, timestamp)
         self._latest = max(self._latest, float(now))
         nanos, settings = round(self._latest * 1e9), self.settings
 
@@ -147,3 +147,10 @@ def _unix_time(now: object) -> datetime:
         return _EPOCH + timedelta(seconds=scalars.number(now))
     except OverflowError:
         raise expected("a time in seconds", now, code="out-of-range") from None
+
+
+def _in_utc(timestamp: object) -> datetime:
+    try:
+        return scalars.timestamp(timestamp).astimezone(timezone.utc)
+    except OverflowError:
+        raise expected("a time in the years 1 to 9999", timestamp, code="out-of-range") from None
