@@ -75,6 +75,15 @@ def test_both_are_kept_across_a_restart_and_released_together():
     assert manager.available == manager.allocatable
 
 
+@pytest.mark.parametrize("scope", ["container", "pod"])
+def test_a_pod_that_spans_nodes_is_not_rejected_when_one_of_its_gpus_vanishes(scope):
+    manager = manager_for(ledger := ledger_of(0, 1), topology_scope=scope)
+    before = ledger.admit(wanting("wide", 2, 6), cpu_manager=manager)
+    ledger.register(GPU, on_nodes(0))
+    after = ledger.admit(wanting("wide", 2, 6), cpu_manager=manager)
+    assert (ids(after), after.cpus) == ({"app": "ab"}, before.cpus)
+
+
 def test_a_manager_that_lacks_the_provider_is_an_error_and_not_a_silent_misalignment():
     manager = manager_for(Ledger())
     with pytest.raises(NodekitError, match=r"providers=\[ledger\]"):

@@ -128,7 +128,7 @@ def test_an_empty_id_is_refused(tmp_path, volume_id):
 
 @pytest.mark.parametrize(
     "patterns",
-    ["a-{id}", [], ["fixed"], ["{serial}"], ["{id.upper}"], ["../{id}"], ["{id:.0}"], [None]],
+    ["a-{id}", [], ["fixed"], ["{serial}"], ["{id.upper}"], ["../{id}"], ["{id:.0}"], [None], 7],
 )
 def test_a_bad_pattern_is_refused(tmp_path, patterns):
     assert refusal(find_disk, ID, host=tmp_path, patterns=patterns).code == "bad-pattern"
@@ -175,6 +175,20 @@ def test_udev_shows_the_twin_that_a_shared_link_hides(tmp_path, udev_disks):
     assert find_disk(ID, host=tmp_path).matched == (f"virtio-{CUT}", f"ID_SERIAL={CUT}")
     udev_disks.append(described(tmp_path, "vdc", ID_SERIAL=CUT))
     assert failure(ID, tmp_path).code == "ambiguous-disk"
+
+
+@pytest.mark.parametrize("volume_id", ["db1-1", "DB11"])
+def test_a_serial_that_differs_in_dashes_or_case_is_another_disk_s(tmp_path, udev_disks, volume_id):
+    udev_disks.append(described(tmp_path, "sdb", ID_SERIAL_SHORT="db11"))
+    assert failure(volume_id, tmp_path).code == "disk-not-found"
+
+
+@pytest.mark.parametrize(("serial", "other"), [("data", "data_1"), ("data_1", "data")])
+def test_an_nvme_namespace_is_not_taken_for_part_of_a_serial(tmp_path, serial, other):
+    attach(tmp_path, "nvme-QEMU_NVMe_Ctrl_data_1", "nvme0n1")
+    write(tmp_path / "sys/class/block/nvme0n1/device/serial", f"{serial:20}\n")
+    assert find_disk(serial, host=tmp_path).device == "/dev/nvme0n1"
+    assert failure(other, tmp_path).code == "disk-not-found"
 
 
 def test_this_machine_s_udev_is_not_asked_about_another_root(tmp_path, monkeypatch):

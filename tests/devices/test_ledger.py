@@ -165,6 +165,14 @@ def test_bad_input_is_refused_and_changes_nothing(call, code):
     assert ledger.to_dict() == ledger_of(0).to_dict()
 
 
+@pytest.mark.parametrize(("gpus", "lines"), [(1, 3), (2, 1)], ids=["admitted", "rejected"])
+def test_a_pod_s_names_stay_text(gpus, lines):
+    odd = "x\x1b[2J\n"
+    app = {"name": odd, "resources": {"limits": {GPU: gpus, f"a/{odd}": 1}}}
+    text = str(ledger_of(0).admit({"metadata": {"name": odd}, "spec": {"containers": [app]}}))
+    assert [line.isprintable() for line in text.split("\n")] == [True] * lines
+
+
 def test_two_nameless_pods_do_not_share_devices():
     ledger, nameless = ledger_of(0, 0), {"spec": {"containers": [using("app", 1)]}}
     assert ledger.admit(nameless)

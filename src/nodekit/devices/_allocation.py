@@ -11,6 +11,7 @@ from nodekit._cpuset import CPUSet
 from nodekit._pod import Pod
 from nodekit._reason import Reason, Rejection
 from nodekit._support.frozen import FrozenDict
+from nodekit.devices._resource import printable
 
 
 @attrs.frozen(kw_only=True)
@@ -49,13 +50,13 @@ class Allocation:
 
     def __str__(self) -> str:
         if self.rejection:
-            return f"{self.pod.full_name} is rejected with {self.rejection}"
+            return printable(f"{self.pod.full_name} is rejected with {self.rejection}")
         lines = [f"{self.pod.full_name} is admitted"]
         for name, grants in self.grants.items():
             lines += (f"  {name}: {resource} {grant}" for resource, grant in grants.items())
             lines += [f"  {name}: CPUs {self.cpus[name]}"] if name in self.cpus else []
         lines += (f"  {name} is not tracked here, and is skipped" for name in self.skipped)
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
     def to_dict(self) -> dict[str, Any]:
         containers = {

@@ -112,7 +112,7 @@ def _moments(
 
 def _look(volume_id: str, wanted: Wanted, host: Host) -> Disk | None:
     found: dict[object, tuple[Path, list[str]]] = {}
-    for path, evidence in (*_by_link(wanted, host), *_by_property(wanted, host)):
+    for path, evidence in (*_by_link(volume_id, wanted, host), *_by_property(wanted, host)):
         if (identity := _identity(path)) is not None:
             found.setdefault(identity, (path, []))[1].append(evidence)
     disks = [
@@ -125,7 +125,7 @@ def _look(volume_id: str, wanted: Wanted, host: Host) -> Disk | None:
     return disks[0] if disks else None
 
 
-def _by_link(wanted: Wanted, host: Host) -> Iterator[tuple[Path, str]]:
+def _by_link(volume_id: str, wanted: Wanted, host: Host) -> Iterator[tuple[Path, str]]:
     directory = host.resolve(_BY_ID)
     present = set(kernel.list_directory(directory))
     for name in wanted.links:
@@ -134,7 +134,7 @@ def _by_link(wanted: Wanted, host: Host) -> Iterator[tuple[Path, str]]:
                 path = host.resolve(f"{_BY_ID}/{name}")
             except (HostError, FileNotFoundError):  # A loop, or udev has just removed it.
                 continue
-            if not _is_partition(name, path, host):
+            if not _is_partition(name, path, host) and not _is_namesake(volume_id, path, host):
                 yield path, name
 
 
@@ -143,6 +143,15 @@ def _is_partition(link: str, path: Path, host: Host) -> bool:
     if os.path.isdir(described):
         return os.path.exists(described / "partition")
     return bool(_PARTITION.search(link))
+
+
+def _is_namesake(volume_id: str, path: Path, host: Host) -> bool:
+    """udev appends an NVMe namespace, so the serials `data` and `data_1` claim the same link."""
+    serial = kernel.read(host.resolve(f"/sys/class/block/{path.name}/device/serial"), str)
+    if serial is None or serial in (volume_id, volume_id[:20]):
+        return False
+    shorter, longer = sorted((serial, volume_id[:20]), key=len)
+    return bool(re.fullmatch(rf"{re.escape(shorter)}_[0-9]+", longer))
 
 
 def _by_property(wanted: Wanted, host: Host) -> Iterator[tuple[Path, str]]:

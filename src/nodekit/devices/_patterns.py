@@ -23,7 +23,6 @@ DISK_PATTERNS: tuple[str, ...] = (
     "ID_SERIAL={id:.20}",
     "ID_SERIAL_SHORT={id}",
     "ID_SERIAL_SHORT={id:.20}",
-    "ID_SERIAL_SHORT={compact}",
     "ID_SCSI_SERIAL={id}",
     "ID_WWN_WITH_EXTENSION=0x{compact}",
 )
@@ -43,7 +42,8 @@ class Wanted(NamedTuple):
 def expand(volume_id: str, patterns: Iterable[str]) -> Wanted:
     if not isinstance(volume_id, str) or not volume_id.strip("- \t\r\n"):
         raise expected("a volume id, as text", volume_id, code="bad-volume-id")
-    if isinstance(patterns, str) or not (patterns := list(patterns)):
+    is_list = isinstance(patterns, Iterable) and not isinstance(patterns, str)
+    if not is_list or not (patterns := list(patterns)):
         raise expected("a list of one or more patterns", patterns, code="bad-pattern")
     links, properties = [], []
     for pattern in patterns:

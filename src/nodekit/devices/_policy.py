@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from nodekit._cpuset import CPUSet
 from nodekit._errors import expected
@@ -115,9 +115,12 @@ class _Draft:
             running += count * (container.kind is not ContainerKind.INIT)
         return hints_for(self._devices.values(), most, free=self._free)
 
-    def _hints_of_held(self, ids: Iterable[str]) -> Iterable[Hint] | None:
-        # A device that has vanished, or has no node, must not cost its holder the admission.
+    def _hints_of_held(self, ids: Collection[str]) -> Iterable[Hint] | None:
         located = [each for each in self._known(ids) if each.numa_node is not None]
+        if len(located) < len(ids):
+            # A device that has vanished, or has no node, must not cost its holder the admission.
+            # The rest alone could prefer fewer nodes than the holder's CPUs do.
+            return None
         return hints_for(self._devices.values(), len(located), free=located)
 
     def _known(self, ids: Iterable[str]) -> list[Device]:

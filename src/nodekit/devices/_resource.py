@@ -108,4 +108,8 @@ def _describe(cause: str | BaseException) -> str:
         each if isinstance(each, str) else f"{type(each).__name__}: {each}".removesuffix(": ")
         for each in chain
     )
+    return printable(text)
+
+
+def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
