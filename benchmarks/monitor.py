@@ -22,7 +22,7 @@ def run(context):
 
         def monitor(headroom):
             floor = Threshold("memory.available", summary.node.memory.available_bytes - headroom)
-            return Monitor(lambda: pods, host, settings=Settings(thresholds=[floor]))
+            return Monitor(lambda: pods, host=host, settings=Settings(thresholds=[floor]))
 
         starved = monitor(-1)
         check(len(starved.step().ranking), 110)

@@ -96,7 +96,7 @@ def test_a_deleted_pod_goes_on_its_events_once_the_sources_are_ready(client, pod
         relister.step(wait=60)
         return [item.id for event in relister.take() for item in ours.handle(event).removed]
 
-    client.stop_container(doomed.containers[0].id, grace=0)
+    client.stop_container(doomed.containers[0].id, grace_period=0)
     assert collector(client, pods, without=["doomed"], ready=False).step().removed == ()
     assert labnode.wait("the container to go", react) == [doomed.containers[0].id]
     client.stop_sandbox(doomed.sandboxes[0].id)

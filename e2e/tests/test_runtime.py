@@ -58,7 +58,7 @@ def containerd_pid():
 def test_a_restarted_static_pods_status_is_the_kubelets(client):
     node.add_pods(node.pod("phoenix", command="sh -c 'echo hello; exec sleep 7002'"))
     node.wait_until_running("phoenix-lab")
-    client.stop_container(inspect(client, "phoenix").containers[0].id, grace=0)
+    client.stop_container(inspect(client, "phoenix").containers[0].id, grace_period=0)
 
     def restarted():
         pod = labnode.pods()["phoenix-lab"]
@@ -107,7 +107,7 @@ def test_start_death_and_removal(client, relister):
     assert hear(relister, "mayfly", 2) == {"sandbox": ["Started"], "app": ["Started"]}
     pod = inspect(client, "mayfly")
     node.stop_kubelet()  # So that each change below is this test's own.
-    client.stop_container(pod.containers[0].id, grace=0)
+    client.stop_container(pod.containers[0].id, grace_period=0)
     assert hear(relister, "mayfly", 1) == {"app": ["Died"]}
     assert relister.cache[pod.uid].pod.containers[0].exit_code == 137
     client.stop_sandbox(pod.sandboxes[0].id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime, timezone
 from typing import Protocol
 
 import attrs
@@ -15,6 +16,11 @@ class Clock(Protocol):
 
     def sleep(self, seconds: float, /) -> None:
         """Let this much time pass."""
+
+
+def utc_now() -> datetime:
+    """The default `wall_clock`, for times that are compared with a runtime's or shown to people."""
+    return datetime.now(timezone.utc)
 
 
 @attrs.define

@@ -131,15 +131,15 @@ def test_an_identity_as_json():
 )
 def test_a_process(tmp_path, text, identity):
     write(tmp_path / "proc/42/cgroup", text)
-    assert identify_process(42, tmp_path) == identity
+    assert identify_process(42, host=tmp_path) == identity
 
 
 def test_a_process_that_has_exited_is_an_error_and_not_nobodys(tmp_path):
     with pytest.raises(HostError, match="proc/42/cgroup") as caught:
-        identify_process(42, tmp_path)
+        identify_process(42, host=tmp_path)
     assert caught.value.code == "no-such-process"
 
 
 @pytest.mark.parametrize("pid", [0, -1, "self", "../42"])
 def test_what_is_no_pid_is_refused(tmp_path, pid):
-    assert "a process id of 1 or more" in str(refusal(identify_process, pid, tmp_path))
+    assert "a process id of 1 or more" in str(refusal(identify_process, pid, host=tmp_path))

@@ -29,7 +29,7 @@ def v2(tmp_path):
 )
 def test_the_tightest_quota_counts(v2, parent, leaf, cpus, set_by):
     """joblib/loky#634"""
-    limits = effective_limits("/a/b", v2({"a/cpu.max": parent, "a/b/cpu.max": leaf}))
+    limits = effective_limits("/a/b", host=v2({"a/cpu.max": parent, "a/b/cpu.max": leaf}))
     assert (limits.cpus, limits.cpus_set_by) == (cpus, set_by)
 
 
@@ -41,7 +41,7 @@ def test_limits_on_each_layout(kernel, parent, leaf, memory, set_by):
     tree = kernel.tree("a")
     tree.ensure("a", CgroupValues(memory_max=parent, cpu_quota_us=75_000, cpu_period_us=50_000))
     tree.ensure("a/b", CgroupValues(memory_max=leaf))
-    limits = effective_limits("/a/b", kernel.host)
+    limits = effective_limits("/a/b", host=kernel.host)
     assert (limits.memory_bytes, limits.memory_set_by) == (memory, set_by)
     assert (limits.cpus, limits.cpus_set_by, limits.missing_controllers) == (1.5, "/a", ())
 
@@ -49,7 +49,7 @@ def test_limits_on_each_layout(kernel, parent, leaf, memory, set_by):
 def test_limits_as_json_with_the_nearest_cpuset_and_a_missing_controller(v2):
     files = {"cpuset.cpus.effective": "0-7", "a/cpuset.cpus.effective": "2-3"}
     host = v2(files | {"cgroup.controllers": "cpu cpuset", "a/b/cpu.max": "50000 100000"})
-    assert effective_limits("/a/b", host).to_dict() == {
+    assert effective_limits("/a/b", host=host).to_dict() == {
         "cpus": 0.5,
         "cpus_set_by": "/a/b",
         "memory_bytes": None,
@@ -97,10 +97,10 @@ def test_what_cannot_be_seen_is_an_error_and_not_unlimited(v2, arguments, code):
 
 @pytest.mark.parametrize("file", ["cpu.max", "memory.max", "cpuset.cpus.effective"])
 def test_a_malformed_file_is_named_and_quoted(v2, file):
-    error = refusal(effective_limits, "/a", v2({f"a/{file}": "lots"}))
+    error = refusal(effective_limits, "/a", host=v2({f"a/{file}": "lots"}))
     assert error.where[0].endswith(f"/a/{file}")
     assert "'lots'" in error.message
 
 
 def test_a_path_cannot_climb_out(v2):
-    assert "without '..'" in str(refusal(effective_limits, "/../..", v2({})))
+    assert "without '..'" in str(refusal(effective_limits, "/../..", host=v2({})))

@@ -97,5 +97,5 @@ def test_each_containers_process_is_identified(host_of, recording):
         for each in pod["containers"]
         if each["pid"]
     }
-    found = {pid: identify_process(pid, host_of(recording)) for pid in real}
+    found = {pid: identify_process(pid, host=host_of(recording)) for pid in real}
     assert {pid: (i.pod_uid, i.qos_class, i.container_id) for pid, i in found.items()} == real != {}

@@ -91,7 +91,7 @@ def with_containers(kernel):
 
 
 def test_each_reading(kernel):
-    assert readings(read_usage(POD, fill(kernel).host)) == READINGS
+    assert readings(read_usage(POD, host=fill(kernel).host)) == READINGS
 
 
 def test_the_working_set_with_and_without_page_cache(kernel):
@@ -99,7 +99,7 @@ def test_the_working_set_with_and_without_page_cache(kernel):
     prefix = "total_" if kernel.version == 1 else ""
     fill(kernel).use_memory(POD, 9 * Gi)
     kernel.set(POD, "memory.stat", f"{prefix}inactive_file {Gi}\n{prefix}active_file {6 * Gi}")
-    memory = read_usage(POD, kernel.host).memory
+    memory = read_usage(POD, host=kernel.host).memory
     assert (memory.working_set_bytes, memory.working_set_without_cache_bytes) == (8 * Gi, 2 * Gi)
 
 
@@ -112,7 +112,7 @@ def test_the_working_set_with_and_without_page_cache(kernel):
 )
 def test_no_size_is_negative(kernel, usage, working_set, without_cache, available):
     fill(kernel).use_memory(POD, usage)
-    memory = read_usage(POD, kernel.host).memory
+    memory = read_usage(POD, host=kernel.host).memory
     assert (memory.working_set_bytes, memory.available_bytes) == (working_set, available)
     assert memory.working_set_without_cache_bytes == without_cache
 
@@ -124,7 +124,7 @@ def test_no_size_is_negative(kernel, usage, working_set, without_cache, availabl
 def test_without_a_limit_available_memory_is_unknown(boot, layout, file, text):
     kernel = fill(boot(layout))
     kernel.set(POD, file, text)
-    assert read_usage(POD, kernel.host).memory.available_bytes is None
+    assert read_usage(POD, host=kernel.host).memory.available_bytes is None
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_missing_file_makes_its_readings_unknown_and_not_zero(boot, layout, fi
     kernel = fill(boot(layout))
     kernel.file(POD, file).unlink()
     rest = {key: value for key, value in READINGS.items() if not key.startswith(unknown)}
-    assert readings(read_usage(POD, kernel.host)) == rest
+    assert readings(read_usage(POD, host=kernel.host)) == rest
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_an_unreadable_file_is_an_error_and_not_a_missing_one(kernel):
     file.unlink()
     file.symlink_to(file.name)  # Unlike a mode, a loop stops root too.
     with pytest.raises(HostError) as caught:
-        read_usage(POD, kernel.host)
+        read_usage(POD, host=kernel.host)
     assert (caught.value.code, caught.value.where) == ("unreadable", (str(file),))
 
 
@@ -202,7 +202,7 @@ def test_pressure_with_and_without_a_full_line_or_a_file(boot, layout):
     kernel.set(POD, "memory.pressure", f"{SOME}\n{FULL}")
     kernel.file(POD, "io.pressure").unlink()
     some = Stall(avg10=1.5, avg60=2.25, avg300=100, total_us=4)
-    assert pressures(read_usage(POD, kernel.host)) == {
+    assert pressures(read_usage(POD, host=kernel.host)) == {
         "cpu": Pressure(some=some, full=None),
         "memory": Pressure(some=some, full=Stall(avg10=0.5, avg60=0.25, avg300=0.01, total_us=3)),
         "io": None,
@@ -210,7 +210,7 @@ def test_pressure_with_and_without_a_full_line_or_a_file(boot, layout):
 
 
 def test_pure_v1_has_no_pressure(boot):
-    assert set(pressures(read_usage(POD, fill(boot("v1")).host)).values()) == {None}
+    assert set(pressures(read_usage(POD, host=fill(boot("v1")).host)).values()) == {None}
 
 
 def test_each_pod_has_its_own_pressure(boot):
@@ -221,12 +221,12 @@ def test_each_pod_has_its_own_pressure(boot):
 
 
 def test_a_cgroup_that_is_not_there_has_no_usage(kernel):
-    assert read_usage(POD, kernel.host) is None
+    assert read_usage(POD, host=kernel.host) is None
 
 
 @pytest.mark.parametrize("path", ["kubepods", "", "/../etc", "/a\0", None])
 def test_what_is_no_cgroup_path_is_refused(boot, path):
-    assert "a cgroup path such as" in str(refusal(read_usage, path, boot("v2").host))
+    assert "a cgroup path such as" in str(refusal(read_usage, path, host=boot("v2").host))
 
 
 def test_the_node_is_read_from_the_top_cgroup_and_proc(kernel):
@@ -359,7 +359,7 @@ def at_each_point(kernel, path, read):
 
 def test_a_cgroup_that_vanishes_at_any_point_is_read_whole_or_not_at_all(kernel):
     host = fill(kernel).host
-    found = at_each_point(kernel, POD, lambda: read_usage(POD, host))
+    found = at_each_point(kernel, POD, lambda: read_usage(POD, host=host))
     assert found[0] is None
     assert all(readings(usage) == READINGS for usage in found if usage)
 

@@ -70,7 +70,7 @@ def test_only_a_message_that_is_too_long_is_cut():
 
 
 def test_times_are_whole_seconds_in_utc():
-    decision = correlator().decide(notice(), now=7, timestamp="2025-01-31T14:00:00.9+02:00")
+    decision = correlator().decide(notice(), now=7, wall_time="2025-01-31T14:00:00.9+02:00")
     assert decision.write.body["firstTimestamp"] == "2025-01-31T12:00:00Z"
 
 

@@ -170,7 +170,7 @@ def test_any_history_keeps_to_a_token_bucket_and_creates_each_event_once(history
         (lambda: Correlator(component="a", settings={}), "settings"),
         (lambda: correlator().decide(notice(), now=float("nan")), "now"),
         (lambda: correlator().decide(notice(), now=1e30), "now"),
-        (lambda: correlator().decide(notice(), now=0, timestamp="noon"), "timestamp"),
+        (lambda: correlator().decide(notice(), now=0, wall_time="noon"), "wall_time"),
         (lambda: correlator().decide("it broke", now=0), ""),
         (lambda: Subject(kind="Pod", name="a", namespace="../b"), "namespace"),
         (lambda: notice(annotations=["a"]), "annotations"),
@@ -190,6 +190,6 @@ def test_all_of_a_notice_s_problems_are_reported():
 def test_a_time_that_cannot_be_written_is_refused_and_spoils_no_later_write():
     correlator = Correlator(component="agent")
     same = Notice(subject=Subject.node("n"), reason="Rebooted", message="m")
-    with pytest.raises(ParseError, match="timestamp: expected"):
-        correlator.decide(same, now=0, timestamp="9999-12-31T23:59:59-05:00")
+    with pytest.raises(ParseError, match="wall_time: expected"):
+        correlator.decide(same, now=0, wall_time="9999-12-31T23:59:59-05:00")
     assert correlator.decide(same, now=0).write.body["lastTimestamp"] == "1970-01-01T00:00:00Z"

@@ -27,8 +27,10 @@ class Node:
         self.hangs, self.raises, self.released = set(), set(), threading.Event()
         self.calls = queue.Queue()
         settings = Settings(thresholds=thresholds, detectors=detectors, max_pod_grace_seconds=60)
-        options = {"read_stats": self.read, "evictor": self.evict, **options}
-        self.monitor = Monitor(lambda: pods, root, settings=settings, clock=self.clock, **options)
+        options = {"read_summary": self.read, "evictor": self.evict, **options}
+        self.monitor = Monitor(
+            lambda: pods, host=root, settings=settings, clock=self.clock, **options
+        )
 
     def read(self):
         if isinstance(self.stats, Exception):
@@ -96,7 +98,7 @@ def test_by_default_it_names_the_victim_and_touches_nothing(tmp_path):
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
     cgroup_host(tmp_path, available=60 * Mi, big=2 * Gi, small=Mi)
-    before, monitor = files(), Monitor(lambda: PODS, tmp_path, clock=FakeClock())
+    before, monitor = files(), Monitor(lambda: PODS, host=tmp_path, clock=FakeClock())
     decision = monitor.step()
     assert monitor.join(PATIENCE)
     assert (victims(decision), decision.memory_headroom) == (["big"], -40 * Mi)
@@ -111,21 +113,21 @@ def test_a_dry_run_decides_as_a_real_one_does(node_with):
 
 def test_pods_are_not_asked_for_while_the_host_has_room(tmp_path):
     cgroup_host(tmp_path, available=Gi, big=2 * Gi)
-    decision = Monitor(lambda: pytest.fail("asked for pods"), tmp_path).step()
+    decision = Monitor(lambda: pytest.fail("asked for pods"), host=tmp_path).step()
     assert (decision.reason.code, decision.memory_headroom) == ("no-pressure", 924 * Mi)
 
 
 def test_a_pod_without_processes_or_without_a_cgroup_is_not_evicted(node_with, tmp_path):
     level = cgroup_host(tmp_path, available=0, big=2 * Gi, small=Mi)
     write(level / "poduid-big/cgroup.procs", "")
-    decision = node_with(HARD, pods=[*PODS, pod("pending")], read_stats=None).step(0)
+    decision = node_with(HARD, pods=[*PODS, pod("pending")], read_summary=None).step(0)
     assert names(decision.ranking) == victims(decision) == ["small"]
 
 
 def test_a_host_without_pressure_files_is_not_under_pressure(node_with, tmp_path):
     cgroup_host(tmp_path, available=Gi, big=Gi)
     detector = pressure_above(duration=0, require_reclaim=False)
-    node = node_with(detectors=[detector], read_stats=None)
+    node = node_with(detectors=[detector], read_summary=None)
     unknown = node.step(0)
     assert (unknown.reason.code, unknown.notes) == ("no-pressure", ())
     line = "full avg10=75.00 avg60=10.00 avg300=1.00 total=5\n"
@@ -138,7 +140,7 @@ def test_a_host_without_pressure_files_is_not_under_pressure(node_with, tmp_path
     [
         pytest.param({}, OSError("down"), "OSError('down')", id="the reader raises"),
         pytest.param({}, {"kind": "Status"}, "/stats/summary", id="it returns no summary"),
-        pytest.param({"read_stats": None}, None, "no cgroups here", id="the host is empty"),
+        pytest.param({"read_summary": None}, None, "no cgroups here", id="the host is empty"),
     ],
 )
 def test_a_pass_whose_first_read_fails_does_nothing(node_with, options, stats, says):
@@ -340,7 +342,7 @@ def with_start(loop):
 @pytest.mark.parametrize("consume", [with_for, with_async_for, with_start])
 def test_a_loop_outlasts_a_failed_read_and_evicts(node_with, consume):
     readings = itertools.chain([reading(), "garbage", reading(0)], itertools.repeat(reading()))
-    node = node_with(HARD, read_stats=lambda: next(readings))
+    node = node_with(HARD, read_summary=lambda: next(readings))
     with node.monitor.decisions(interval="1ms") as loop:
         codes = [decision.reason.code for decision in consume(loop)]
     assert codes == ["no-pressure", "no-stats", "threshold"]
@@ -375,7 +377,7 @@ def test_a_full_disk_evicts_nobody_while_no_pod_is_seen_to_use_it(node_with):
 
 def test_memory_that_outlives_a_victim_does_not_cost_its_neighbour_at_once(node_with, tmp_path):
     level = cgroup_host(tmp_path, available=0, big=2 * Gi, small=Mi)
-    node = node_with(HARD, read_stats=None)
+    node = node_with(HARD, read_summary=None)
     node.step(0)
     write(level / "poduid-big/cgroup.procs", "")
     assert node.step(1).reason.code == "waiting"
@@ -387,7 +389,7 @@ def test_the_last_known_pods_serve_while_they_cannot_be_listed(tmp_path):
     answers = iter([PODS, 7])
     settings = Settings(thresholds=[HARD])
     monitor = Monitor(
-        lambda: next(answers), tmp_path, settings=settings, read_stats=lambda: reading(0)
+        lambda: next(answers), host=tmp_path, settings=settings, read_summary=lambda: reading(0)
     )
     monitor.step()
     decision = monitor.step()
@@ -405,7 +407,7 @@ def test_a_detector_that_raises_leaves_the_thresholds_in_force(node_with):
 def test_a_sort_key_that_raises_gives_way_to_the_default_order(tmp_path):
     settings = Settings(thresholds=[HARD], orders={"memory.available": [lambda pod: 1 / 0]})
     decision = Monitor(
-        lambda: PODS, tmp_path, settings=settings, read_stats=lambda: reading(0)
+        lambda: PODS, host=tmp_path, settings=settings, read_summary=lambda: reading(0)
     ).step()
     assert (victims(decision), [note.code for note in decision.notes]) == (
         ["big"],

@@ -212,7 +212,7 @@ def test_as_evictions_reclaimer(refuses, code, notes):
         lambda: pods,
         settings=eviction.Settings(thresholds=[DISK]),
         reclaimer=collector(runtime, lambda: pods).reclaim,
-        read_stats=lambda: reading(disk=0 if runtime.images else 50 * Gi, pods=usage),
+        read_summary=lambda: reading(disk=0 if runtime.images else 50 * Gi, pods=usage),
         clock=FakeClock(),
     ).step()
     assert (ids(runtime.images), runtime.containers()) == (list(refuses), [])

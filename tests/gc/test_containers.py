@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import attrs
 import pytest
 
-from nodekit import ParseError, gc
+from nodekit import ParseError, Pod, gc
 from tests.builders import pod
 from tests.gc.scenes import NOW, box, codes, held, ids, run
 
@@ -89,6 +89,12 @@ def test_a_container_that_can_no_longer_start_is_dead(rest):
         case([], {"ready": False, "reclaim": True}, "", id="not even if disk is short"),
         case([pod(metadata=DELETING)], {}, "a s", id="a deletion timestamp counts"),
         case([pod(status={"phase": "Failed", "reason": "Evicted"})], {}, "a", id="evicted"),
+        case(
+            [Pod.from_object(pod(status={"phase": "Failed", "reason": "Evicted"}))],
+            {},
+            "a",
+            id="evicted, as a Pod",
+        ),
         case([pod(status={"phase": "Succeeded"})], {}, "", id="a finished pod keeps its last run"),
         case(
             [pod(status={"phase": "Succeeded"})], {"reclaim": True}, "a", id="until disk is short"

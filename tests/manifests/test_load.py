@@ -164,3 +164,9 @@ def test_one_page_of_a_listing_is_noted():
 def test_one_priority_class_cannot_have_two_values():
     classes = ({"kind": "PriorityClass", "metadata": {"name": "a"}, "value": n} for n in (1, 2))
     assert refusal(manifests.loads, stream(pod(), *classes)).code == "duplicate"
+
+
+def test_a_probe_that_cannot_run_is_noted():
+    app = {"name": "app", "livenessProbe": {"httpGet": {"port": "no-such-port"}}}
+    (note,) = manifests.loads(stream(pod(containers=[app]))).notes
+    assert (note.code, "no-such-port" in str(note)) == ("faulty-probe", True)

@@ -94,7 +94,7 @@ def test_each_rejection(pods, config, reason, message):
 def test_storage_is_checked_once_the_stats_give_the_disks_size():
     pods = [pod(requests="ephemeral-storage=2Gi", limits="example.com/gpu=1")]
     unknown = on_node(pods)
-    known = on_node(pods, stats=summary() | {"node": {"fs": {"capacityBytes": Gi}}})
+    known = on_node(pods, summary=summary() | {"node": {"fs": {"capacityBytes": Gi}}})
     assert (refusals(unknown), refusals(known)) == ([None], ["OutOfephemeral-storage"])
     assert [(n.code, n.facts["resources"]) for n in (unknown.notes[-1], known.notes[-1])] == [
         ("unchecked-resources", ["ephemeral-storage", "example.com/gpu"]),
@@ -119,7 +119,7 @@ def test_the_first_refusal_gives_the_reason(cpu, config, conditions, reason):
 
 def test_a_rejected_pod_gives_back_its_cpus_and_counts_for_nothing():
     fits = guaranteed("db", 7)
-    result = on_node([pod(limits="cpu=4 memory=9Gi"), fits], stats=summary(web=2, db=1))
+    result = on_node([pod(limits="cpu=4 memory=9Gi"), fits], summary=summary(web=2, db=1))
     assert (refusals(result), exclusive(result)) == (["OutOfmemory", None], ["", "1-7"])
     assert result.cpu_state == on_node([fits]).cpu_state
     assert [candidate.pod.name for candidate in result.ranking] == ["db"]
@@ -230,7 +230,7 @@ def test_starting_from_a_checkpoint(pods, refused, cpus, unlisted):
 
 def test_a_pod_that_a_kubelet_once_refused_is_judged_again():
     status = {"phase": "Failed", "message": "Pod was rejected: out of cpu"}
-    result = on_node([guaranteed("db", 2, status=status)], stats=summary(db=1))
+    result = on_node([guaranteed("db", 2, status=status)], summary=summary(db=1))
     assert (result.pods[0].finished, result.cpu_state.assigned) == (False, CPUSet("2-3"))
     assert [candidate.pod.name for candidate in result.ranking] == ["db"]
 

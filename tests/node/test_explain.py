@@ -70,7 +70,7 @@ def test_a_container_gets_the_runtimes_weight_and_none_of_systemds_rounding():
 
 def test_a_finished_pod_is_listed_but_holds_nothing_and_is_not_ranked():
     done = pod("done", requests="cpu=2", status={"phase": "Succeeded"})
-    result = explain([done, pod()], NODE, stats=summary(web=1, done=2))
+    result = explain([done, pod()], NODE, summary=summary(web=1, done=2))
     assert (result.pods[0].cgroup, result.pods[0].containers[0].files) == (None, {})
     assert result.levels == explain([], NODE).levels
     assert [candidate.pod.name for candidate in result.ranking] == ["web"]
@@ -86,7 +86,7 @@ def test_a_finished_pod_is_listed_but_holds_nothing_and_is_not_ranked():
     ],
 )
 def test_notes(pods, stats, notes):
-    result = explain(pods, NODE, stats=stats)
+    result = explain(pods, NODE, summary=stats)
     assert {note.code: note.facts["count"] for note in result.notes} == notes
 
 
@@ -102,7 +102,7 @@ def test_two_pods_with_one_uid_are_refused():
 def test_a_mirror_pod_has_the_cgroup_and_the_stats_of_its_static_pod():
     annotations = {f"kubernetes.io/config.{key}": "5eed" for key in ("mirror", "hash")}
     stats = summary(pod_stats("", memory=7, podRef={"name": "web", "uid": "5eed"}))
-    result = explain([pod(metadata={"annotations": annotations})], NODE, stats=stats)
+    result = explain([pod(metadata={"annotations": annotations})], NODE, summary=stats)
     assert result.pods[0].cgroup.path == "/kubepods/besteffort/pod5eed"
     assert result.ranking[0].measured.usage == 7
 
@@ -160,7 +160,7 @@ def with_one_field_replaced(value, junk):
 def test_junk_in_any_one_field_gets_an_answer_or_a_parse_error(junk):
     def answer(pod, stats, config):
         node = Node.synthetic(TOPOLOGY, memory_bytes="8Gi", config=config)
-        return json.dumps(explain([pod], node, stats=stats).to_dict(), allow_nan=False)
+        return json.dumps(explain([pod], node, summary=stats).to_dict(), allow_nan=False)
 
     sound = {
         "pod": Pod.from_object(INPUT["pod"]),

@@ -43,7 +43,7 @@ def answers(host, recording):
 
 @pytest.mark.parametrize("recording", RECORDINGS, ids=str)
 def test_a_snapshot_gives_the_same_answers_as_its_host(host_of, recording, tmp_path):
-    save_snapshot(tmp_path / "node.tar.gz", host_of(recording))
+    save_snapshot(tmp_path / "node.tar.gz", host=host_of(recording))
     with open_host(tmp_path / "node.tar.gz") as copy:
         assert answers(copy, recording) == answers(host_of(recording), recording)
 
@@ -60,7 +60,7 @@ def root(tmp_path):
 
 
 def saved_files(root):
-    count = save_snapshot(root.parent / "node.tar.gz", root)
+    count = save_snapshot(root.parent / "node.tar.gz", host=root)
     with tarfile.open(root.parent / "node.tar.gz") as tar:
         directory, *files = tar.getmembers()
         assert (directory.name, directory.isdir()) == ("var/lib/kubelet", True)
@@ -71,7 +71,7 @@ def saved_files(root):
 def test_a_fault_on_the_host_is_found_in_its_snapshot(root, tmp_path):
     write(root / f"proc/{PID}/oom_score_adj", "5\n")
     write(root / "var/lib/kubelet/cpu_manager_state", "{")
-    save_snapshot(tmp_path / "node.tar.gz", root)
+    save_snapshot(tmp_path / "node.tar.gz", host=root)
     with open_host(tmp_path / "node.tar.gz") as copy:
         found = answers(copy, PLEG)["doctor"]
     assert found == answers(root, PLEG)["doctor"]
@@ -115,14 +115,14 @@ def test_nothing_that_exists_is_overwritten(host_of, tmp_path, kind):
     else:
         target.symlink_to(tmp_path / "elsewhere")
     with pytest.raises(HostError) as caught:
-        save_snapshot(target, host_of(PLEG))
+        save_snapshot(target, host=host_of(PLEG))
     assert (caught.value.code, list(tmp_path.iterdir())) == ("exists", [target])
     assert target.is_symlink() or target.read_text() == "mine"
 
 
 def test_a_wrong_root_leaves_no_archive(tmp_path):
     with pytest.raises(HostError):
-        save_snapshot(tmp_path / "node.tar.gz", tmp_path)
+        save_snapshot(tmp_path / "node.tar.gz", host=tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 

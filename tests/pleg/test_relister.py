@@ -108,7 +108,7 @@ def test_a_call_past_its_deadline_fails_and_is_not_repeated_until_it_returns(run
 
 
 def test_hung_calls_never_take_more_threads_than_the_concurrency(runtime):
-    relister, before = relister_of(runtime, concurrency=2), set(threading.enumerate())
+    relister, before = relister_of(runtime, max_threads=2), set(threading.enumerate())
     hang(runtime, relister, "web", "db")
     for number in range(50):
         runtime.pods = [listed(f"pod{number}", app="running")]
@@ -174,7 +174,7 @@ def test_an_inspection_of_the_wrong_kind_is_a_failed_one(runtime):
 @pytest.mark.parametrize("seed", range(20))
 def test_holding_tells_a_slow_consumer_of_every_container_that_was_ever_listed(seed):
     rng, runtime, heard, held = random.Random(seed), FakeRuntime(), [], 0
-    relister, states = relister_of(runtime, capacity=2, when_full="hold"), {}
+    relister, states = relister_of(runtime, queue_capacity=2, when_full="hold"), {}
     seen = set()
     for number in range(40):
         states[f"c{number}"] = "running"
@@ -236,7 +236,7 @@ def test_a_relist_does_not_vouch_for_a_pod_whose_inspection_is_under_way(runtime
 
 
 def test_a_loop_of_events_drops_nothing_however_small_the_queue(runtime):
-    relister = relister_of(runtime, capacity=1)
+    relister = relister_of(runtime, queue_capacity=1)
     with relister.events(interval=PATIENCE) as loop:
         events = iter(loop)
         assert sorted(told([next(events), next(events)])) == ["Started db/app", "Started web/app"]
@@ -290,7 +290,7 @@ def test_cancelling_at_the_hand_over_puts_the_event_back_in_its_place(runtime):
 
 
 def test_a_held_pod_is_not_inspected_again_until_it_changes(runtime):
-    relister = relister_of(runtime, capacity=1, when_full="hold")
+    relister = relister_of(runtime, queue_capacity=1, when_full="hold")
     assert [relister.step().held for _ in range(3)] == [("db",)] * 3
     relister.take()
     assert told(relister.step().events) == ["Started db/app"]
@@ -299,7 +299,7 @@ def test_a_held_pod_is_not_inspected_again_until_it_changes(runtime):
 
 def test_a_pod_that_gets_no_thread_fails_at_the_deadline_too(runtime):
     runtime.pods = [WEB]
-    relister = relister_of(runtime, concurrency=1)
+    relister = relister_of(runtime, max_threads=1)
     hang(runtime, relister, "web")
     runtime.pods = [DB]
     relister.step(wait=0)
@@ -349,7 +349,7 @@ def test_events_under_asyncio(runtime):
 
 
 def test_metrics_have_the_kubelets_names(runtime):
-    relister, runtime.list_seconds = relister_of(runtime, capacity=1), 0.25
+    relister, runtime.list_seconds = relister_of(runtime, queue_capacity=1), 0.25
     registry = CollectorRegistry()
     registry.register(PrometheusCollector(relister))
     assert registry.get_sample_value("kubelet_pleg_last_seen_seconds") == 0
@@ -367,7 +367,8 @@ def test_metrics_have_the_kubelets_names(runtime):
 
 
 @pytest.mark.parametrize(
-    "options", [{"capacity": 0}, {"concurrency": "4"}, {"timeout": 0}, {"timeout": Duration(-1)}]
+    "options",
+    [{"queue_capacity": 0}, {"max_threads": "4"}, {"timeout": 0}, {"timeout": Duration(-1)}],
 )
 def test_a_bad_option_is_named(runtime, options):
     assert next(iter(options)) in str(refusal(Relister, runtime, **options))

@@ -179,7 +179,7 @@ def test_a_call_that_was_under_way_does_not_answer_a_request(runtime):
     ],
 )
 def test_holding_loses_no_met_condition(runtime, later, events):
-    relister = settled(runtime, capacity=1, when_full="hold")
+    relister = settled(runtime, queue_capacity=1, when_full="hold")
     runtime.ips = {"web": ["10.0.0.2"], "db": ["10.0.0.3"]}
     for uid in runtime.ips:
         relister.inspect_until(uid, has_ip)
@@ -192,7 +192,7 @@ def test_holding_loses_no_met_condition(runtime, later, events):
 
 
 def test_holding_loses_no_sync(runtime):
-    relister = settled(runtime, settings=SYNCING, capacity=1, when_full="hold")
+    relister = settled(runtime, settings=SYNCING, queue_capacity=1, when_full="hold")
     relister.request_inspection("web"), relister.request_inspection("db")
     relister.step()
     assert told(relister.take()) == ["PodSync web"]

@@ -75,13 +75,13 @@ def test_a_pod_cgroup_as_json():
     ],
 )
 def test_an_oom_score_names_its_rule(source, score, code):
-    result = qos.oom_score_adj(source, "app", memory_capacity="8Gi").to_dict()
+    result = qos.oom_score_adj(source, "app", memory_bytes="8Gi").to_dict()
     assert (result["value"], result["reason"]["code"]) == (score, code)
 
 
 def test_a_sidecars_reason_shows_the_request_that_counted():
     source = pod(requests="memory=2Gi", initContainers=[sidecar(requests="memory=1Mi")])
-    reason = qos.oom_score_adj(source, "proxy", memory_capacity=8 * Gi).reason
+    reason = qos.oom_score_adj(source, "proxy", memory_bytes=8 * Gi).reason
     assert reason.facts == {"request": 2 * Gi, "capacity": 8 * Gi}
 
 
@@ -135,7 +135,7 @@ def test_every_reservation_beyond_capacity_is_reported():
         (lambda: qos.Settings(qos_reserved_percent=101), "from 0 to 100; got 101"),
         (lambda: qos.Settings(memory_throttling_factor=1.5), "from 0 to 1; got 1.5"),
         (lambda: qos.Settings(cgroup_root="/a/../b"), "got '..'"),
-        (lambda: qos.oom_score_adj(pod(), "app", memory_capacity=0), "above 0"),
+        (lambda: qos.oom_score_adj(pod(), "app", memory_bytes=0), "above 0"),
         (lambda: qos.container_values(pod(), "db", MACHINE), "(app); got 'db'"),
     ],
 )

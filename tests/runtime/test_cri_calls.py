@@ -67,7 +67,7 @@ def test_an_endpoint_is_a_path_whatever_its_characters(cri):
         lambda cri, client: CRIClient(cri.socket, host=cri.root, timeout=0),
         lambda cri, client: client.exec("c", "ls /"),
         lambda cri, client: client.exec("c", []),
-        lambda cri, client: client.stop_container("c", grace=-1),
+        lambda cri, client: client.stop_container("c", grace_period=-1),
         lambda cri, client: client.remove_sandbox(""),
         lambda cri, client: client.exec("c", ["ls", 1]),
         lambda cri, client: client.exec("c", b"ls"),
@@ -121,7 +121,7 @@ def test_exec(cri, client):
 def test_the_grace_period_extends_the_deadline(cri, client):
     allowed = []
     cri.answers["StopContainer"] = lambda _, call: allowed.append(call.time_remaining()) or b""
-    client.stop_container("c", grace="1h")
+    client.stop_container("c", grace_period="1h")
     assert allowed[0] > 3600
 
 

@@ -118,7 +118,9 @@ def test_following_with_asyncio(path):
     assert texts(asyncio.run(collect())) == ["a", "b"]
 
 
-@pytest.mark.parametrize(("content", "malformed"), [(gzip.compress(b""), 0), (b"\x1f\x8bjunk", 1)])
+@pytest.mark.parametrize(
+    ("content", "malformed"), [(gzip.compress(b"", mtime=0), 0), (b"\x1f\x8bjunk", 1)]
+)
 def test_a_gzip_file_without_lines_repeats_nothing(path, content, malformed):
     path.with_name("0.log.2.gz").write_bytes(content)
     with LogReader(path) as reader:

@@ -89,6 +89,7 @@ class Pod:
     """Whether it has a `deletionTimestamp`."""
 
     phase: str | None = None
+    status_reason: str | None = None
     status_message: str | None = None
     true_conditions: frozenset[str] = frozenset()
     """The types of the status conditions that hold."""

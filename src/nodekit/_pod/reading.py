@@ -107,6 +107,7 @@ def read_pod_fields(pod: Fields) -> Pod:
             for each in status.children("conditions")
             if each.raw("status") in ("True", True)
         ),
+        status_reason=status.get("reason", scalars.text),
         status_message=status.get("message", scalars.text),
         status_qos_class=status.get("qosClass", lambda text: QoSClass(text) if text else None),
     )

@@ -69,7 +69,7 @@ def identify(path: str) -> Identity | None:
     )
 
 
-def identify_process(pid: int, host: HostLike = "/") -> Identity | None:
+def identify_process(pid: int, *, host: HostLike = "/") -> Identity | None:
     """Return whose process this is, or `None` if it is no pod's.
 
     Raises:

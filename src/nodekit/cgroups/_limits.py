@@ -42,7 +42,7 @@ class Limits:
 
 
 def effective_limits(
-    path: str | None = None, host: HostLike = "/", *, pid: int | None = None
+    path: str | None = None, *, host: HostLike = "/", pid: int | None = None
 ) -> Limits:
     """Return the limits of a cgroup, or else of a process, by default this one.
 

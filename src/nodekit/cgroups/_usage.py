@@ -21,7 +21,7 @@ _STALL = re.compile(
 )
 
 
-def read_usage(path: str, host: HostLike = "/") -> Usage | None:
+def read_usage(path: str, *, host: HostLike = "/") -> Usage | None:
     """Return what the cgroup at a path uses, or `None` if it is not there, or goes meanwhile."""
     reader = UsageReader(require_mounts(host), datetime.now(timezone.utc))
     readings = reader.read(checked_path(path))

@@ -80,7 +80,12 @@ def run(args: argparse.Namespace) -> int:
     state = None if args.checkpoint is None else _load_checkpoint(args.checkpoint, node)
     try:
         result = explain(
-            found, node, stats=stats, signal=args.signal, cpu_state=state, conditions=args.condition
+            found,
+            node,
+            summary=stats,
+            signal=args.signal,
+            cpu_state=state,
+            conditions=args.condition,
         )
     except CheckpointError as error:
         hint = "Are --config and --root those of its node?" if args.config else "Pass its --config."

@@ -33,7 +33,7 @@ def register(add_parser: AddParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with open_host(args.root) as host:
         count = save_snapshot(
-            args.archive, host, kubepods=args.cgroup_root and args.cgroup_root / "kubepods"
+            args.archive, host=host, kubepods=args.cgroup_root and args.cgroup_root / "kubepods"
         )
     if args.json:
         print_json({"archive": args.archive, "files": count})

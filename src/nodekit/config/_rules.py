@@ -63,7 +63,7 @@ def why_not_cgroup_v1(fields: Fields, version: Version) -> Reason | None:
 def tiny_sizes(fields: Fields) -> Iterator[Reason]:
     sentence = "{field} is {amount}, which is under 1Mi; `m` means thousandths and not Mi"
     for field in _WITH_SIZES:
-        for key, text in fields.mapping(field, scalars.scalar_text).items():
+        for key, text in fields.mapping(field, str).items():
             with contextlib.suppress(ParseError):  # A percentage, or reported elsewhere.
                 is_size = key in ("memory", "ephemeral-storage") or key.endswith("available")
                 if is_size and key != "pid.available" and 0 < Quantity(text).value < 1 << 20:

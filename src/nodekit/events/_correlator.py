@@ -50,7 +50,7 @@ class Correlator:
         notice: Notice,
         *,
         now: float,
-        timestamp: datetime | str | None = None,
+        wall_time: datetime | str | None = None,
         has_room: bool = True,
     ) -> Decision:
         """Count a notice, and return what to write for it.
@@ -58,13 +58,13 @@ class Correlator:
         Args:
             notice: What happened.
             now: Seconds on any steady clock, by which the budget is kept.
-            timestamp: The time for the Event to show. By default, `now` is taken as Unix time.
+            wall_time: The time for the Event to show. By default, `now` is taken as Unix time.
             has_room: Whether you can take a write. If not, it is dropped and costs no budget.
         """
         if not isinstance(notice, Notice):
             raise expected("a Notice, such as from_eviction() gives", notice)
         unix_time = read("now", _unix_time, now)
-        moment = unix_time if timestamp is None else read("timestamp", _in_utc, timestamp)
+        moment = unix_time if wall_time is None else read("wall_time", _in_utc, wall_time)
         self._latest = max(self._latest, float(now))
         nanos, settings = round(self._latest * 1e9), self.settings
 
@@ -149,8 +149,8 @@ def _unix_time(now: object) -> datetime:
         raise expected("a time in seconds", now, code="out-of-range") from None
 
 
-def _in_utc(timestamp: object) -> datetime:
+def _in_utc(moment: object) -> datetime:
     try:
-        return scalars.timestamp(timestamp).astimezone(timezone.utc)
+        return scalars.timestamp(moment).astimezone(timezone.utc)
     except OverflowError:
-        raise expected("a time in the years 1 to 9999", timestamp, code="out-of-range") from None
+        raise expected("a time in the years 1 to 9999", moment, code="out-of-range") from None

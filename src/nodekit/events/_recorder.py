@@ -7,12 +7,12 @@ import time
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import TYPE_CHECKING, overload
 
 import attrs
 
-from nodekit._clock import Clock
+from nodekit._clock import Clock, utc_now
 from nodekit._duration import Duration, DurationLike
 from nodekit._errors import NodekitError
 from nodekit._support import scalars
@@ -79,15 +79,15 @@ class Recorder:
         self._sender: Sender | None = None
 
     @overload
-    def record(self, notice: Notice, *, timestamp: datetime | str | None = None) -> Decision: ...
+    def record(self, notice: Notice, *, wall_time: datetime | str | None = None) -> Decision: ...
     @overload
-    def record(self, notice: None, *, timestamp: datetime | str | None = None) -> None: ...
+    def record(self, notice: None, *, wall_time: datetime | str | None = None) -> None: ...
     def record(
-        self, notice: Notice | None, *, timestamp: datetime | str | None = None
+        self, notice: Notice | None, *, wall_time: datetime | str | None = None
     ) -> Decision | None:
         """Decide on a notice and queue its write, without waiting for the sink.
 
-        `None`, which `from_probe` gives for a success, is ignored. The `timestamp` is for the
+        `None`, which `from_probe` gives for a success, is ignored. The `wall_time` is for the
         Event to show, and is by default the present.
         """
         if notice is None:
@@ -96,7 +96,7 @@ class Recorder:
             decision = self._correlator.decide(
                 notice,
                 now=self._clock.monotonic(),
-                timestamp=datetime.now(timezone.utc) if timestamp is None else timestamp,
+                wall_time=utc_now() if wall_time is None else wall_time,
                 has_room=len(self._queue) < self._correlator.settings.queue_capacity,
             )
             if decision.write:

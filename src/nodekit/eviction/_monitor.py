@@ -50,7 +50,7 @@ class Monitor:
         settings: The thresholds, detectors and rules.
         evictor: Ends a pod, and returns once it has gone. It runs in a thread of its own.
         reclaimer: Deletes unused containers or images. Without one, a pod goes straight away.
-        read_stats: Returns a summary, such as the kubelet's, to use in place of the host's files.
+        read_summary: Returns a summary, such as the kubelet's, to use in place of the host's files.
             Those say nothing of each pod's disk use, which disk rankings and limits need.
         kubepods: The cgroup that holds the pods.
         clock: Where the time comes from.
@@ -59,12 +59,12 @@ class Monitor:
     def __init__(
         self,
         pods: Callable[[], object],
-        host: HostLike = "/",
         *,
+        host: HostLike = "/",
         settings: Settings | None = None,
         evictor: Callable[[Eviction], object] | None = None,
         reclaimer: Callable[[Reclaim], object] | None = None,
-        read_stats: Callable[[], object] | None = None,
+        read_summary: Callable[[], object] | None = None,
         kubepods: CgroupName | str = KUBEPODS,
         clock: Clock = time,
     ) -> None:
@@ -72,7 +72,7 @@ class Monitor:
             "pods": pods,
             "evictor": evictor,
             "reclaimer": reclaimer,
-            "read_stats": read_stats,
+            "read_summary": read_summary,
         }
         for name, function in functions.items():
             is_wanted = function is not None or name == "pods"
@@ -80,7 +80,7 @@ class Monitor:
                 raise expected("a plain function", function).within(name)
         self.manager = EvictionManager(settings)
         self._pods, self._host, self._kubepods = pods, as_host(host), as_name(kubepods)
-        self._reclaimer, self._read_stats, self._clock = reclaimer, read_stats, clock
+        self._reclaimer, self._read_summary, self._clock = reclaimer, read_summary, clock
         self._dispatcher = Dispatcher(evictor or (lambda eviction: None))
         self._is_dry_run = evictor is None
         self._last: Decision | None = None
@@ -108,9 +108,9 @@ class Monitor:
         self._last = attrs.evolve(decision, notes=(*notes, *decision.notes))
         return self._last
 
-    def join(self, timeout: float | None = None) -> bool:
+    def join(self, timeout: DurationLike | None = None) -> bool:
         """Wait for the evictors that are running, and return whether all have ended."""
-        return self._dispatcher.join(timeout)
+        return self._dispatcher.join(None if timeout is None else Duration(timeout).seconds)
 
     def decisions(self, *, interval: DurationLike = "10s") -> Loop[Decision]:
         """Return a loop of passes, at most this far apart.
@@ -128,10 +128,10 @@ class Monitor:
 
     def _observe(self, now: float, notes: list[Reason]) -> tuple[list[Pod], Summary]:
         summary = self._read(None)
-        if not self._read_stats and not self._needs_pods(summary, now):
+        if not self._read_summary and not self._needs_pods(summary, now):
             return [], summary
         pods, self._pods_read_at = self._current_pods(notes), now
-        if not self._read_stats:
+        if not self._read_summary:
             summary = self._read(pods)
             # Evicting a pod without processes frees nothing, and it would rank first for ever.
             running = {stats.uid for stats in summary.pods if stats.process_count}
@@ -140,8 +140,8 @@ class Monitor:
         return [pod for pod in pods if pod.uid not in given_up_on], summary
 
     def _read(self, pods: list[Pod] | None) -> Summary:
-        if self._read_stats:
-            return Summary.from_object(self._read_stats())
+        if self._read_summary:
+            return Summary.from_object(self._read_summary())
         return read_host(self._host, self._kubepods, pods)
 
     def _current_pods(self, notes: list[Reason]) -> list[Pod]:

@@ -7,11 +7,11 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from datetime import datetime, timezone
+from datetime import datetime
 
 import attrs
 
-from nodekit._clock import Clock
+from nodekit._clock import Clock, utc_now
 from nodekit._duration import DurationLike
 from nodekit._errors import expected
 from nodekit._reason import Reason
@@ -57,7 +57,7 @@ class Collector:
         sources_ready: bool | Callable[[], bool] = False,
         settings: Settings | None = None,
         clock: Clock = time,
-        wall_clock: Callable[[], datetime] = lambda: datetime.now(timezone.utc),
+        wall_clock: Callable[[], datetime] = utc_now,
     ) -> None:
         if not callable(getattr(runtime, "inventory", None)):
             raise expected("a runtime with inventory(), such as CRIClient", runtime)

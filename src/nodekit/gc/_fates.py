@@ -6,9 +6,8 @@ import attrs
 
 from nodekit._errors import ParseError, expected
 from nodekit._pod import read_pods
-from nodekit._pod.reading import pod_items
 from nodekit._reason import Reason
-from nodekit._support.fields import Fields, unwrap
+from nodekit._support.fields import Fields
 from nodekit.runtime._values import InspectedPod, State
 
 DELETED = Reason("pod-deleted", "its pod has been deleted")
@@ -31,9 +30,8 @@ class Fates:
         if any(map(page.raw, ("continue", "_continue", "continue_", "var_continue"))):
             message = "got one page of a list; the pods on the others would count as deleted"
             raise ParseError(message, code="partial-list", where=["pods"])
-        items = list(pod_items(pods))
         known: dict[str, Reason | None] = {}
-        for item, pod in zip(items, read_pods(items), strict=True):
+        for pod in read_pods(pods):
             if pod.is_anonymous:
                 message = "got a pod with no UID or whole name; the real one would count as deleted"
                 raise ParseError(message, code="missing", where=["pods"])
@@ -42,8 +40,7 @@ class Fates:
             if pod.is_deleted and pod.declared_uid in (None, pod.uid):
                 fate = DELETED
             elif pod.is_finished:
-                is_evicted = Fields(unwrap(item)).child("status").raw("reason") == "Evicted"
-                fate = EVICTED if is_evicted else FINISHED
+                fate = EVICTED if pod.status_reason == "Evicted" else FINISHED
             # A manifest's made-up UID would match nothing, and so condemn the real pod.
             for key in [pod.uid] if pod.declared_uid else [pod.uid, pod.full_name]:
                 # Of a static pod and its mirror, the one that lives on counts.

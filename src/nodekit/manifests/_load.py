@@ -143,6 +143,7 @@ class _Reader:
             pods = on_node(pods, node, notes)
         notes += self._priorities.unknown(pods)
         notes += _tiny_sizes(pod for _, pod in decoded if _may_be_on(pod, node))
+        notes += _faulty_probes(pod for _, pod in decoded if _may_be_on(pod, node))
         notes += (*self._objects.notes(), *self._proofreader.notes())
         if skipped:
             notes.append(Reason("other-kinds", "not pods, so left out: {kinds}", kinds=skipped))
@@ -171,6 +172,16 @@ def _looks_like_an_object(content: object) -> bool:
 
 def _may_be_on(pod: Pod, node: str | None) -> bool:
     return node is None or pod.node_name in (node, None)
+
+
+def _faulty_probes(pods: Iterable[Pod]) -> Iterator[Reason]:
+    sentence = "{pod} has a faulty probe in {container}: {problem}"
+    for pod in pods:
+        for each in pod.all_containers:
+            for spec in (each.startup_probe, each.liveness_probe, each.readiness_probe):
+                if spec and spec.problem:
+                    facts = {"pod": pod.full_name, "container": each.name, "problem": spec.problem}
+                    yield Reason("faulty-probe", sentence, **facts)
 
 
 def _tiny_sizes(pods: Iterable[Pod]) -> Iterator[Reason]:

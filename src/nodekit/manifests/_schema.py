@@ -23,8 +23,9 @@ METADATA = Level(
     "managedFields resourceVersion selfLink",
 )
 CONTAINER = Level(
-    "name resources restartPolicy restartPolicyRules readinessProbe startupProbe volumeMounts",
-    "args command env envFrom image imagePullPolicy lifecycle livenessProbe ports resizePolicy "
+    "name resources restartPolicy restartPolicyRules livenessProbe readinessProbe startupProbe "
+    "volumeMounts",
+    "args command env envFrom image imagePullPolicy lifecycle ports resizePolicy "
     "securityContext stdin stdinOnce terminationMessagePath terminationMessagePolicy tty "
     "volumeDevices workingDir",
 )

@@ -25,7 +25,7 @@ def explain(
     pods: object,
     node: Node,
     *,
-    stats: object = None,
+    summary: object = None,
     signal: Signal | str = Signal.MEMORY,
     cpu_state: State | None = None,
     conditions: Iterable[eviction.Condition | str] = (),
@@ -36,7 +36,7 @@ def explain(
         pods: A PodList, or an iterable of anything that `Pod.from_object` reads. Finished pods
             are listed, and hold nothing.
         node: The machine and its kubelet.
-        stats: The pods' usage, as anything that `Summary.from_object` reads. With it, the
+        summary: The pods' usage, as anything that `Summary.from_object` reads. With it, the
             result has an eviction order, and each threshold's headroom.
         signal: What the eviction order is for.
         cpu_state: The CPU assignments to start from, such as a node's checkpoint. By default
@@ -46,7 +46,7 @@ def explain(
     """
     given = read_pods(pods)
     refuse_repeats(given)
-    summary = None if stats is None else Summary.from_object(stats)
+    summary = None if summary is None else Summary.from_object(summary)
     node = _with_disk_size(node, summary)
     settings = node.config.qos
     allocatable = qos.node_allocatable(node.machine, settings=settings)
@@ -125,7 +125,7 @@ def _container_outcome(
 ) -> ContainerOutcome:
     pod, machine = verdict.pod, node.machine
     score = qos.oom_score_adj(
-        pod, container, memory_capacity=machine.memory_bytes, settings=node.config.qos
+        pod, container, memory_bytes=machine.memory_bytes, settings=node.config.qos
     )
     if not verdict.runs:
         return ContainerOutcome(container=container, oom_score=score, placement=None, files={})

@@ -54,8 +54,8 @@ _CGROUP_FILES = """
 
 def save_snapshot(
     archive: str | os.PathLike[str],
-    host: HostLike = "/",
     *,
+    host: HostLike = "/",
     kubepods: CgroupName | str | None = None,
 ) -> int:
     """Write a `.tar.gz` that `open_host` and `--root` accept, and return how many files it has.

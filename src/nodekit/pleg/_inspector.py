@@ -33,12 +33,12 @@ class Inspector:
         self,
         inspect: Callable[[ListedPod], InspectedPod],
         *,
-        concurrency: int,
+        max_threads: int,
         timeout: Duration,
         clock: Clock,
     ) -> None:
         self._inspect, self._timeout, self._clock = inspect, timeout, clock
-        self._spare_threads = concurrency
+        self._spare_threads = max_threads
         self._jobs: dict[str, _Job] = {}
         self._waiting: deque[_Job] = deque()
         self._progress = threading.Condition()

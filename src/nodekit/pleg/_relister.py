@@ -52,9 +52,9 @@ class Relister:
     Args:
         runtime: Where the pods are.
         settings: Which kubelet's events to emit.
-        capacity: How many events the queue holds.
+        queue_capacity: How many events the queue holds.
         when_full: `drop` loses what does not fit. `hold` emits that pod's events later.
-        concurrency: The most inspections under way at once, and so the most threads.
+        max_threads: The most inspections under way at once, and so the most threads.
         timeout: How long an inspection may take before it counts as failed.
         threshold: How long without a successful listing is unhealthy.
         keep_ips_on_error: Let a stopped pod's IPs outlast a failed inspection.
@@ -66,9 +66,9 @@ class Relister:
         runtime: PodRuntime,
         *,
         settings: Settings = DEFAULTS,
-        capacity: int = 1000,
+        queue_capacity: int = 1000,
         when_full: WhenFull | str = WhenFull.DROP,
-        concurrency: int = 16,
+        max_threads: int = 16,
         timeout: DurationLike = "2m",
         threshold: DurationLike = "3m",
         keep_ips_on_error: bool = False,
@@ -78,7 +78,7 @@ class Relister:
             raise expected("an object with list_pods and inspect_pod", runtime).within("runtime")
         if not isinstance(settings, Settings):
             raise expected("a pleg.Settings", settings).within("settings")
-        for name, count in (("capacity", capacity), ("concurrency", concurrency)):
+        for name, count in (("queue_capacity", queue_capacity), ("max_threads", max_threads)):
             if not isinstance(count, int) or count < 1:
                 raise expected("a whole number above 0", count).within(name)
         if Duration(timeout).nanos <= 0:
@@ -86,10 +86,10 @@ class Relister:
         self.runtime, self.settings, self._clock = runtime, settings, clock
         self._list_pod: Callable[[str], object] | None = getattr(runtime, "list_pod", None)
         baselines = Baselines(settings, keep_ips_on_error=keep_ips_on_error)
-        self._queue = EventQueue(capacity)
+        self._queue = EventQueue(queue_capacity)
         self._health = RelistHealth(threshold=threshold, clock=clock)
         self._inspector = Inspector(
-            runtime.inspect_pod, concurrency=concurrency, timeout=Duration(timeout), clock=clock
+            runtime.inspect_pod, max_threads=max_threads, timeout=Duration(timeout), clock=clock
         )
         self._reconciler = Reconciler(baselines, self._inspector, self._queue, WhenFull(when_full))
         self._requests = RelistRequests()

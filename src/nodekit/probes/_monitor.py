@@ -6,9 +6,10 @@ import inspect
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from typing import TypeVar
 
-from nodekit._clock import Clock
+from nodekit._clock import Clock, utc_now
 from nodekit._duration import Duration, DurationLike
 from nodekit._errors import expected
 from nodekit._pod.probe import Exec
@@ -34,7 +35,7 @@ class Monitor:
         settings: The user agent, and the limit on threads.
         prober: Runs one probe, in place of `Prober(runtime).run`.
         clock: Where the schedule's time comes from.
-        wall_time: Returns the time of day, to tell how long a container has been running.
+        wall_clock: Returns the time of day, to tell how long a container has been running.
     """
 
     def __init__(
@@ -45,13 +46,13 @@ class Monitor:
         settings: Settings = DEFAULTS,
         prober: Callable[[Probe], ProbeResult] | None = None,
         clock: Clock = time,
-        wall_time: Callable[[], float] = time.time,
+        wall_clock: Callable[[], datetime] = utc_now,
     ) -> None:
         if prober is not None and (not callable(prober) or inspect.iscoroutinefunction(prober)):
             raise expected("a plain function", prober).within("prober")
         self.manager = ProbeManager(host_ips=host_ips)
         self._prober = prober or Prober(runtime, settings=settings).run
-        self._clock, self._wall_time = clock, wall_time
+        self._clock, self._wall_clock = clock, wall_clock
         # Apart, so that a runtime that hangs cannot hold up the probes that do not need it.
         self._commands = Pool(self._work, settings.max_threads)
         self._connections = Pool(self._work, settings.max_threads)
@@ -61,7 +62,7 @@ class Monitor:
 
     def update(self, pod: object, inspected: InspectedPod | None) -> Verdict:
         """Take note of a pod and of what is running in it, and return where it stands."""
-        now, wall_time = self._clock.monotonic(), self._wall_time()
+        now, wall_time = self._clock.monotonic(), self._wall_clock()
         verdict = self.manager.update(pod, inspected, now=now, wall_time=wall_time)
         self._ring()
         return verdict

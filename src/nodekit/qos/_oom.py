@@ -35,20 +35,20 @@ def oom_score_adj(
     pod: object,
     container: str | Container,
     *,
-    memory_capacity: QuantityLike,
+    memory_bytes: QuantityLike,
     settings: Settings = DEFAULTS,
 ) -> OOMScore:
     """Return the score that the kubelet gives a container on a node with this much memory.
 
     >>> app = {"name": "app", "resources": {"requests": {"memory": "2Gi"}}}
-    >>> print(oom_score_adj({"spec": {"containers": [app]}}, "app", memory_capacity="16Gi"))
+    >>> print(oom_score_adj({"spec": {"containers": [app]}}, "app", memory_bytes="16Gi"))
     875: Burstable, counted as requesting 2Gi of the node's 16Gi
     """
     pod = read_sized(pod, settings)
     spec = pod.container(container)
-    capacity = scalars.amount(memory_capacity).value
+    capacity = scalars.amount(memory_bytes).value
     if not capacity:
-        raise expected("a memory capacity above 0", memory_capacity)
+        raise expected("a memory capacity above 0", memory_bytes)
     if pod.is_critical and pod.priority_class_name == "system-node-critical":
         return OOMScore(_PROTECTED, Reason("node-critical", "the pod is node-critical"))
     if pod.qos_class is QoSClass.GUARANTEED:

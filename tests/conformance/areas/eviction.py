@@ -3,6 +3,7 @@ import itertools
 import attrs
 
 from nodekit import Percentage, Pod, Summary, config, eviction
+from nodekit.config._flags import parse_threshold_flag
 from tests.conformance.replay import reader
 
 
@@ -57,7 +58,7 @@ def thresholds(case, corpus):
 
 @reader
 def threshold_flag(case, corpus):
-    return config.parse_threshold_flag(case["text"])
+    return parse_threshold_flag(case["text"])
 
 
 @reader

@@ -8,7 +8,7 @@ def sequences(case, corpus):
     runtime, fetched_in, answers = FakeRuntime(), {}, []
     relister = Relister(
         runtime,
-        capacity=case["channelCapacity"],
+        queue_capacity=case["channelCapacity"],
         threshold=f"{case['relistThresholdMs']}ms",
         clock=runtime.clock,
     )

@@ -132,7 +132,7 @@ def container_resources(case, corpus):
             "memoryLimitInBytes": values.memory_max or 0,
             "memorySwapLimitInBytes": int(memory_and_swap),
             "hugepageLimits": {HUGEPAGE_SIZES[size]: n for size, n in values.hugepages.items()},
-            "oomScoreAdj": qos.oom_score_adj(pod, name, memory_capacity=machine.memory_bytes).value,
+            "oomScoreAdj": qos.oom_score_adj(pod, name, memory_bytes=machine.memory_bytes).value,
             "unified": _unified(values, version),
         }
 
@@ -143,7 +143,7 @@ def container_resources(case, corpus):
 def oom_score_adj(case, corpus):
     pod, capacity = Pod.from_object(case["pod"]), case["memoryCapacity"]
     return {
-        container.name: qos.oom_score_adj(pod, container.name, memory_capacity=capacity).value
+        container.name: qos.oom_score_adj(pod, container.name, memory_bytes=capacity).value
         for container in pod.all_containers
     }
 

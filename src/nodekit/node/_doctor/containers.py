@@ -72,7 +72,7 @@ class ContainerChecks:
                 return
 
     def _oom_scores(self, pod: Pod, name: str, path: str) -> Iterator[str]:
-        wanted = qos.oom_score_adj(pod, name, memory_capacity=self.machine.memory_bytes)
+        wanted = qos.oom_score_adj(pod, name, memory_bytes=self.machine.memory_bytes)
         pids = set(processes_under(self.comparer.mounts, path)) - {0}
         for pid in sorted(pids):
             directory = self.host.proc / str(pid)

@@ -211,11 +211,11 @@ class CRIClient:
         )
         return ExecResult(exit_code=reply.exit_code, stdout=reply.stdout, stderr=reply.stderr)
 
-    def stop_container(self, container_id: str, *, grace: DurationLike = "30s") -> None:
-        """Ask a container to stop, and kill it after `grace`, rounded up to a second."""
-        if Duration(grace) < 0:
-            raise expected("a grace period of 0 or more", grace)
-        seconds = math.ceil(Duration(grace).seconds)
+    def stop_container(self, container_id: str, *, grace_period: DurationLike = "30s") -> None:
+        """Ask a container to stop, and kill it after `grace_period`, rounded up to a second."""
+        if Duration(grace_period) < 0:
+            raise expected("a grace period of 0 or more", grace_period)
+        seconds = math.ceil(Duration(grace_period).seconds)
         self._call("stop_container", id=_id(container_id), timeout=seconds, extra_seconds=seconds)
 
     def remove_container(self, container_id: str) -> None:
