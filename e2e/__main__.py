@@ -10,6 +10,8 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
+EXTRAS = "cri,prometheus,systemd,yaml"
+TOOLS = ("pytest", "kopf")
 # A run's name, its test file, and the guest that it needs.
 RUNS = {
     "checkpoint": ("test_checkpoint.py", "--smp 1x3x2"),
@@ -21,6 +23,8 @@ RUNS = {
         "test_devices.py",
         "--smp 2x2x1 --numa 2 --disk-serial data --disk-serial 6f1c2a9e-53b7-4d08-a",
     ),
+    "agent": ("test_agent.py", "--smp 2 --mem 3G"),
+    "operator": ("test_operator.py", "--smp 2 --mem 3G"),
     **{
         f"{test}-{version}-{driver}": (f"test_{test}.py", f"--cgroup {version} --driver {driver}")
         for test in ("cgroups", "doctor", "eviction")
@@ -53,10 +57,11 @@ def _pack(site):
     """The guest has no network, so nodekit and pytest travel with the job."""
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run(
-        [*install, "--no-compile", "--target", site, f"{HERE.parent}[cri,systemd]", "pytest"],
+        [*install, "--no-compile", "--target", site, f"{HERE.parent}[{EXTRAS}]", *TOOLS],
         check=True,
     )
     shutil.copytree(HERE / "tests", site / "e2e_tests")
+    shutil.copytree(HERE.parent / "examples", site / "examples")
     # Compiling under emulation is slow, and the copy does not keep modification times.
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
     compileall.compile_dir(site, quiet=2, invalidation_mode=unchecked)

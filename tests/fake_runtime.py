@@ -2,8 +2,8 @@
 
 import threading
 
-from nodekit import FakeClock
 from nodekit.runtime import InspectedPod, InspectedSandbox, ListedContainer, ListedPod, State
+from nodekit.testing import FakeClock
 
 PATIENCE = 30  # Seconds until a test that would hang fails instead.
 

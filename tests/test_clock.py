@@ -1,6 +1,6 @@
 import pytest
 
-from nodekit import FakeClock
+from nodekit.testing import FakeClock
 
 
 def test_it_moves_only_when_slept_on():

@@ -18,7 +18,6 @@ __all__ = [
     "ContainerStats",
     "Duration",
     "DurationLike",
-    "FakeClock",
     "FilesystemStats",
     "Hint",
     "Host",
@@ -57,7 +56,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from nodekit._clock import Clock, FakeClock
+    from nodekit._clock import Clock
     from nodekit._cpuset import CPUSet, CPUSetLike
     from nodekit._duration import Duration, DurationLike
     from nodekit._errors import (

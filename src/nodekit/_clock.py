@@ -5,8 +5,6 @@ from __future__ import annotations
 from datetime import datetime, timezone
 from typing import Protocol
 
-import attrs
-
 
 class Clock(Protocol):
     """A source of time. The standard `time` module is one."""
@@ -21,24 +19,3 @@ class Clock(Protocol):
 def utc_now() -> datetime:
     """The default `wall_clock`, for times that are compared with a runtime's or shown to people."""
     return datetime.now(timezone.utc)
-
-
-@attrs.define
-class FakeClock:
-    """A clock for tests: it stands still until something sleeps on it.
-
-    >>> clock = FakeClock()
-    >>> clock.sleep(90)
-    >>> clock.monotonic()
-    90.0
-    """
-
-    now: float = 0.0
-
-    def monotonic(self) -> float:
-        return self.now
-
-    def sleep(self, seconds: float, /) -> None:
-        if seconds < 0:
-            raise ValueError("sleep length must be non-negative")
-        self.now += seconds

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodekit import FakeClock, Host, HostError
+from nodekit import Host, HostError
 from nodekit.devices import DISK_PATTERNS, _disks, find_disk
+from nodekit.testing import FakeClock
 from tests.builders import refusal, write
 from tests.wakeups import NEVER, PATIENCE, FakeWakeup
 

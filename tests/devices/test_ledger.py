@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodekit import FakeClock, Hint, NodekitError
+from nodekit import Hint, NodekitError
 from nodekit.devices import Device, Ledger
+from nodekit.testing import FakeClock
 from tests.builders import pod, refusal
 from tests.devices.gpus import GPU, NIC, ids, ledger_of, on_nodes, using, wanting
 

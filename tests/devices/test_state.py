@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from nodekit import FakeClock
 from nodekit.devices import Ledger
+from nodekit.testing import FakeClock
 from tests.builders import refusal
 from tests.devices.gpus import GPU, NIC, ids, ledger_of, on_nodes, wanting
 

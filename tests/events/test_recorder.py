@@ -8,8 +8,9 @@ from datetime import datetime, timezone
 
 import pytest
 
-from nodekit import FakeClock, NodekitError
+from nodekit import NodekitError
 from nodekit.events import Counts, Recorder, Settings
+from nodekit.testing import FakeClock
 from tests.builders import places, refusal
 from tests.events.notices import different, notice
 

@@ -9,9 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodekit import FakeClock, Pod, Reason
+from nodekit import Pod, Reason
 from nodekit.cgroups import CgroupError, CgroupTree
 from nodekit.eviction import CgroupEvictor, Eviction
+from nodekit.testing import FakeClock
 from tests.builders import pod, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it signals through Linux's /proc")

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from nodekit import FakeClock, Threshold
+from nodekit import Threshold
 from nodekit.eviction import Detector, FastestGrowth, Monitor, Settings, pressure_above, swap_low
+from nodekit.testing import FakeClock
 from tests.builders import Gi, Ki, Mi, pod, pod_stats, refusal, write
 from tests.eviction.scenes import DISK, HARD, PODS, SOFT, names, reading, victims
 

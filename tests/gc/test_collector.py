@@ -7,8 +7,9 @@ import threading
 import attrs
 import pytest
 
-from nodekit import FakeClock, ParseError, eviction, gc, pleg
+from nodekit import ParseError, eviction, gc, pleg
 from nodekit.runtime import ListedPod, RuntimeCallError
+from nodekit.testing import FakeClock
 from tests import fake_cri
 from tests.builders import Gi, pod, pod_stats
 from tests.eviction.scenes import DISK, reading

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodekit import Duration, FakeClock, ParseError
+from nodekit import Duration, ParseError
 from nodekit.pleg import RelistHealth
+from nodekit.testing import FakeClock
 
 NEVER = "pleg has yet to be successful"
 

@@ -6,8 +6,9 @@ import threading
 
 import pytest
 
-from nodekit import FakeClock, ParseError
+from nodekit import ParseError
 from nodekit.probes import Monitor, Settings
+from nodekit.testing import FakeClock
 from tests.probes.support import OK, pod, running, tcp
 from tests.wakeups import PATIENCE
 
