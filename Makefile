@@ -1,24 +1,34 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+JOBS ?= auto
+PYTEST_FLAGS = -q --numprocesses=$(JOBS) --maxprocesses=8
 
-.PHONY: demo test lint format conformance bench e2e clean
+.PHONY: demo test test-oldest test-newest lint format docs conformance bench e2e clean
 
 demo: $(VENV)/.has-cli
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+test-oldest test-newest: test-%: $(VENV)/.has-dist
+	@$(BIN)/python -m checks.versions $* $(if $(ON),--python "$(ON)") $(PYTEST_FLAGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy tests/typing/api.py
+	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright --pythonpath $(BIN)/python tests/typing/api.py
 	$(BIN)/lint-imports
 
 format: $(VENV)/.has-lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build --strict
 
 conformance: $(VENV)/.has-cli
 	@$(BIN)/python -m tests.conformance $(if $(CORPUS),"$(CORPUS)")

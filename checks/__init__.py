@@ -1,0 +1,1 @@
+"""Checks of the project as a whole, each behind a make target."""
