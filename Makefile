@@ -4,13 +4,22 @@ BIN := $(VENV)/bin
 JOBS ?= auto
 PYTEST_FLAGS = -q --numprocesses=$(JOBS) --maxprocesses=8
 
-.PHONY: demo test test-oldest test-newest lint format docs conformance bench e2e clean
+.PHONY: demo test coverage test-oldest test-newest lint format docs packaging
+.PHONY: conformance bench e2e clean
 
 demo: $(VENV)/.has-cli
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
+ifdef COVERAGE
+	$(BIN)/python -m pytest $(PYTEST_FLAGS) --cov --cov-report=json:build/coverage.json
+	@$(BIN)/python -m checks.branches build/coverage.json
+else
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+endif
+
+coverage:
+	@$(MAKE) --no-print-directory test COVERAGE=1
 
 test-oldest test-newest: test-%: $(VENV)/.has-dist
 	@$(BIN)/python -m checks.versions $* $(if $(ON),--python "$(ON)") $(PYTEST_FLAGS)
@@ -30,6 +39,9 @@ format: $(VENV)/.has-lint
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict
 
+packaging: $(VENV)/.has-dist
+	@$(BIN)/python -m checks.distribution
+
 conformance: $(VENV)/.has-cli
 	@$(BIN)/python -m tests.conformance $(if $(CORPUS),"$(CORPUS)")
 
@@ -41,6 +53,7 @@ e2e: $(VENV)/.has-cli
 
 clean:
 	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache .hypothesis .import_linter_cache
+	rm -rf .coverage build/coverage.json site
 
 $(BIN)/pip:
 	@$(PYTHON) -m venv $(VENV)
