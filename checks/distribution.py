@@ -111,7 +111,8 @@ def commit_working_tree(scratch: Path) -> str:
         git += ["-c", setting]
     run(*git, "add", "--all", cwd=ROOT)
     run(*git, "commit", "--no-verify", "--message", "The working tree", cwd=ROOT)
-    return f"git+{repository.as_uri()}"
+    # Older pips take a URL without a host for a path.
+    return repository.as_uri().replace("file://", "git+file://localhost", 1)
 
 
 def check_library(environment: Environment, home: Path, *, extras: bool) -> None:
