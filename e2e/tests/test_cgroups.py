@@ -96,7 +96,7 @@ def test_a_busy_loop_is_throttled(run_in):
     assert stats.process_count == 1
     assert cgroups.identify_process(process.pid).pod_uid == "uid-capped"
     limits = cgroups.effective_limits(pid=process.pid)
-    assert (round(limits.cpus, 1), limits.memory_bytes) == (0.3, 64 * Mi)
+    assert (round(limits.quota_cpus, 1), limits.memory_bytes) == (0.3, 64 * Mi)
 
 
 def test_a_process_over_its_limit_is_oom_killed(run_in):

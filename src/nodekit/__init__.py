@@ -20,12 +20,14 @@ __all__ = [
     "DurationLike",
     "FilesystemStats",
     "Hint",
+    "Histogram",
     "Host",
     "HostError",
     "HostLike",
     "Loop",
     "MemoryStats",
     "MissingExtraError",
+    "Mount",
     "NodeStats",
     "NodekitError",
     "ParseError",
@@ -34,14 +36,18 @@ __all__ = [
     "Pod",
     "PodStats",
     "Pressure",
+    "ProbeSpec",
     "QoSClass",
     "Quantity",
+    "QuantityFormat",
     "QuantityLike",
     "Reason",
     "Rejection",
     "ResourceHints",
     "ResourceList",
     "Resources",
+    "RestartPolicy",
+    "RestartRule",
     "Signal",
     "Stall",
     "Summary",
@@ -52,8 +58,12 @@ __all__ = [
     "ValidationError",
     "Volume",
     "VolumeStats",
+    "Wakeup",
     "parse_thresholds",
 ]
+
+__version__: str
+"""The installed release, such as `0.1.0`."""
 
 if TYPE_CHECKING:
     from nodekit._clock import Clock
@@ -78,7 +88,10 @@ if TYPE_CHECKING:
         Toleration,
         Volume,
     )
-    from nodekit._quantity import Quantity, QuantityLike
+    from nodekit._pod.probe import ProbeSpec
+    from nodekit._pod.restarting import RestartPolicy, RestartRule
+    from nodekit._pod.volume import Mount
+    from nodekit._quantity import Quantity, QuantityFormat, QuantityLike
     from nodekit._reason import Reason, Rejection
     from nodekit._stats import (
         ContainerStats,
@@ -95,10 +108,11 @@ if TYPE_CHECKING:
         Usage,
         VolumeStats,
     )
-    from nodekit._support.loop import Loop
+    from nodekit._support.loop import Loop, Wakeup
+    from nodekit._support.metrics import Histogram
     from nodekit._thresholds import Percentage, Signal, Threshold, parse_thresholds
 else:
-    __getattr__, __dir__ = lazy_exports(
+    _export, __dir__ = lazy_exports(
         __name__,
         "._errors",
         "._quantity",
@@ -112,4 +126,18 @@ else:
         "._thresholds",
         "._stats",
         "._support.loop",
+        "._support.metrics",
+        "._pod.volume",
+        "._pod.restarting",
+        "._pod.probe",
     )
+
+    def __getattr__(name: str) -> object:
+        if name != "__version__":
+            return _export(name)
+        from importlib import metadata  # Slow to load.
+
+        try:
+            return metadata.version(__name__)
+        except metadata.PackageNotFoundError:  # A copy of the source that was never installed.
+            return "0+unknown"

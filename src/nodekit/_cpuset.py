@@ -116,6 +116,7 @@ class CPUSet(Set[int]):
 
 
 CPUSetLike: TypeAlias = CPUSet | str | int | Iterable[int]
+"""What `CPUSet` takes: list text such as `"0-3,8"`, one id, or several."""
 
 
 def mask_of(cpus: CPUSetLike) -> int:

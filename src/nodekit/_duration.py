@@ -51,6 +51,7 @@ class Duration:
 
     @property
     def seconds(self) -> float:
+        """The length in seconds."""
         return self.nanos / _SECOND
 
     @property
@@ -91,6 +92,7 @@ class Duration:
 
 
 DurationLike: TypeAlias = Duration | str | int | float | timedelta
+"""What `Duration` takes: Go text such as `"1m30s"`, seconds, or a `timedelta`."""
 
 
 def _decimal(nanos: int, unit: int) -> str:

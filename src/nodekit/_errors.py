@@ -25,7 +25,7 @@ class NodekitError(Exception):
         self.where = tuple(where)
 
     def __str__(self) -> str:
-        return ": ".join((*self.where, self.message))
+        return printable(": ".join((*self.where, self.message)))
 
 
 class ParseError(NodekitError, ValueError):
@@ -53,14 +53,18 @@ class ValidationError(ParseError):
         if count > _PROBLEMS_SHOWN:
             lines.append(f"  and {count - _PROBLEMS_SHOWN} more" if is_whole else "  and more")
         super().__init__("\n".join(lines), code=self._problems[0].code)
-        self.lines = tuple(lines)
         self.args = (self._problems,)  # What pickle hands back to __init__.
+
+    def __str__(self) -> str:
+        return self.message  # A line for each problem, which has escaped its own text.
 
     @property
     def problems(self) -> Sequence[ParseError]:
+        """The faults, in the order in which they were found."""
         return self._problems
 
     def within(self, *where: str) -> ParseError:
+        """Return this error, with each fault placed inside a file or field."""
         return ValidationError(problem.within(*where) for problem in self._problems)
 
 
@@ -83,6 +87,19 @@ def raise_problems(problems: Sequence[ParseError]) -> None:
     """Raise everything that a validation found as one error, if it found anything."""
     if problems:
         raise problems[0] if len(problems) == 1 else ValidationError(problems)
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on, so that a user's text stays text."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def describe_error(error: BaseException) -> str:
+    """Name an exception and give its text, if it has any."""
+    name = type(error).__name__
+    return f"{name}: {error}" if str(error) else name
 
 
 def quote(value: object) -> str:

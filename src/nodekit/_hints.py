@@ -33,6 +33,7 @@ class Hint:
         return place if self.preferred else f"{place} (not preferred)"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         nodes = None if self.nodes is None else str(self.nodes)
         return {"nodes": nodes, "preferred": self.preferred}
 

@@ -94,6 +94,7 @@ class Host:
 
 
 HostLike: TypeAlias = Host | str | os.PathLike[str]
+"""A `Host`, or its root directory."""
 
 
 def as_host(host: HostLike) -> Host:

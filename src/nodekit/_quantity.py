@@ -11,6 +11,7 @@ import attrs
 from nodekit._errors import ParseError, expected
 
 QuantityFormat: TypeAlias = Literal["DecimalSI", "BinarySI", "DecimalExponent"]
+"""How a quantity prints: as `1k`, `1Ki` or `1e3`."""
 
 MAX_LENGTH = 1000
 MAX_EXPONENT = 1000
@@ -146,6 +147,7 @@ class Quantity:
 
 
 QuantityLike: TypeAlias = Quantity | str | int | float | Decimal
+"""What `Quantity` takes: text such as `"250m"` or `"512Mi"`, or a number of whole units."""
 
 
 def _coerce(value: QuantityLike) -> Quantity:

@@ -8,13 +8,15 @@ from typing import Any
 
 import attrs
 
+from nodekit._errors import printable
+
 
 @attrs.frozen(init=False, repr=False)
 class Reason:
     """A stable code, the facts behind it, and a sentence that is built only when read.
 
     In the template, `{name:bytes}` prints a count of bytes for people, and a list prints
-    with commas.
+    with commas. The sentence is one line, with terminal controls escaped; `facts` are as given.
 
     >>> reason = Reason("over-request", "uses {usage:bytes} too much", usage=3 << 20)
     >>> reason.code, reason.facts["usage"], str(reason)
@@ -29,7 +31,7 @@ class Reason:
         self.__attrs_init__(code, facts, template)
 
     def __str__(self) -> str:
-        return _Sentence().vformat(self._template, (), self.facts)
+        return printable(_Sentence().vformat(self._template, (), self.facts))
 
     def __repr__(self) -> str:
         return f"<Reason {self.code}: {self}>"
@@ -51,9 +53,10 @@ class Rejection:
     reason: Reason
 
     def __str__(self) -> str:
-        return f"{self.status_reason}: {self.reason}"
+        return f"{printable(self.status_reason)}: {self.reason}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         return attrs.asdict(self, recurse=False) | {"reason": self.reason.to_dict()}
 
 

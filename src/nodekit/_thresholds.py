@@ -65,6 +65,7 @@ class Percentage:
         object.__setattr__(self, "fraction", _float32(_float32(float(number)) / 100))
 
     def of(self, capacity: int) -> int:
+        """Return this share of a capacity, rounded down."""
         return int(capacity * self.fraction)
 
     def __str__(self) -> str:
@@ -136,6 +137,7 @@ class Threshold:
 
     @property
     def is_hard(self) -> bool:
+        """Whether it has no grace period."""
         return not self.grace_period
 
     def amount(self, capacity: int) -> Quantity:

@@ -30,7 +30,7 @@ def v2(tmp_path):
 def test_the_tightest_quota_counts(v2, parent, leaf, cpus, set_by):
     """joblib/loky#634"""
     limits = effective_limits("/a/b", host=v2({"a/cpu.max": parent, "a/b/cpu.max": leaf}))
-    assert (limits.cpus, limits.cpus_set_by) == (cpus, set_by)
+    assert (limits.quota_cpus, limits.quota_set_by) == (cpus, set_by)
 
 
 @pytest.mark.parametrize(
@@ -43,15 +43,15 @@ def test_limits_on_each_layout(kernel, parent, leaf, memory, set_by):
     tree.ensure("a/b", CgroupValues(memory_max=leaf))
     limits = effective_limits("/a/b", host=kernel.host)
     assert (limits.memory_bytes, limits.memory_set_by) == (memory, set_by)
-    assert (limits.cpus, limits.cpus_set_by, limits.missing_controllers) == (1.5, "/a", ())
+    assert (limits.quota_cpus, limits.quota_set_by, limits.missing_controllers) == (1.5, "/a", ())
 
 
 def test_limits_as_json_with_the_nearest_cpuset_and_a_missing_controller(v2):
     files = {"cpuset.cpus.effective": "0-7", "a/cpuset.cpus.effective": "2-3"}
     host = v2(files | {"cgroup.controllers": "cpu cpuset", "a/b/cpu.max": "50000 100000"})
     assert effective_limits("/a/b", host=host).to_dict() == {
-        "cpus": 0.5,
-        "cpus_set_by": "/a/b",
+        "quota_cpus": 0.5,
+        "quota_set_by": "/a/b",
         "memory_bytes": None,
         "memory_set_by": None,
         "cpuset": "2-3",
@@ -68,7 +68,7 @@ def test_on_v1_a_process_has_a_cgroup_for_each_controller(boot, pid, directory):
         kernel.host.proc / directory / "cgroup", "3:cpuset:/\n2:cpu,cpuacct:/a\n1:memory:/b\n0::/\n"
     )
     limits = effective_limits(host=kernel.host, pid=pid)
-    assert (limits.cpus, limits.memory_bytes, limits.cpuset) == (0.5, 2 * Mi, CPUSet("0-7"))
+    assert (limits.quota_cpus, limits.memory_bytes, limits.cpuset) == (0.5, 2 * Mi, CPUSet("0-7"))
 
 
 @pytest.mark.parametrize("own", ["/", "/docker/abc"], ids=["own namespace", "the host's namespace"])
@@ -76,7 +76,7 @@ def test_a_container_sees_its_own_cgroup_at_the_top(v2, own):
     host = v2({"cpu.max": "200000 100000", "memory.max": "1048576"})
     write(host / "proc/self/cgroup", f"0::{own}\n")
     limits = effective_limits(host=host)
-    assert (limits.cpus, limits.memory_bytes, limits.memory_set_by) == (2, Mi, "/")
+    assert (limits.quota_cpus, limits.memory_bytes, limits.memory_set_by) == (2, Mi, "/")
 
 
 @pytest.mark.parametrize(

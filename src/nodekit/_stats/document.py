@@ -42,7 +42,7 @@ def write(stats: Any) -> Any:
     if isinstance(stats, tuple):
         return [write(item) for item in stats]
     if isinstance(stats, datetime):
-        return stats.isoformat().replace("+00:00", "Z")
+        return scalars.time_text(stats)
     if not attrs.has(type(stats)):
         return stats
     document: dict[str, Any] = {}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import logging
 import math
 import select
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from nodekit._duration import Duration, DurationLike
 from nodekit._errors import NodekitError, expected
+from nodekit._support.arguments import require_function
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -31,12 +31,14 @@ class Wakeup(Protocol):
     It is waited on until readable, unless it has other poll `events`.
     """
 
-    def fileno(self) -> int: ...
+    def fileno(self) -> int:
+        """Return the descriptor to wait on."""
 
     def drain(self) -> None:
         """Discard what has arrived. It only ever means "look again"."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the descriptor. The loop calls it as it ends."""
 
 
 class Loop(Generic[T]):
@@ -45,7 +47,12 @@ class Loop(Generic[T]):
     Nothing runs until you consume it, in one of three ways: `for`, `async for`, or `start`
     for a background thread. `stop`, or leaving a `with` block, ends any of them promptly.
 
-    An item that was on its way to an `async for` when that was cancelled goes to `put_back`.
+    Args:
+        step: Returns the items of one round.
+        interval: The longest wait between rounds.
+        sooner: Returns the seconds until a round is due, where that can be less.
+        wakeups: Opens what ends a wait early.
+        put_back: Gets an item that was on its way to an `async for` when that was cancelled.
     """
 
     def __init__(
@@ -109,15 +116,14 @@ class Loop(Generic[T]):
 
         An error in either goes to `on_error`, by default the log, and the loop carries on.
         """
-        if inspect.iscoroutinefunction(on_item):
-            raise expected("a plain function; with a coroutine, use `async for`", on_item)
+        what = "a plain function; with a coroutine, use `async for`"
+        require_function("on_item", on_item, what=what)
+        if on_error is not None:
+            require_function("on_error", on_error)
         self._claim()
 
         def report(error: Exception) -> None:
-            try:
-                (on_error or _log_error)(error)
-            except Exception as second:
-                _log_error(second)
+            report_error(error, on_error, "a step or its callback failed; the loop carries on")
 
         def deliver() -> Iterable[T]:
             try:
@@ -155,6 +161,7 @@ class Loop(Generic[T]):
 
     @property
     def is_stopped(self) -> bool:
+        """Whether `stop` has been called."""
         return self._stopped
 
     def __enter__(self) -> Self:
@@ -206,5 +213,15 @@ def _wait(bell: socket.socket, wakeups: Sequence[Wakeup], seconds: float) -> Non
             wakeup.drain()
 
 
-def _log_error(error: Exception) -> None:
-    _log.error("a step or its callback failed; the loop carries on", exc_info=error)
+def report_error(
+    error: Exception, on_error: Callable[[Exception], object] | None, message: str
+) -> None:
+    """Give a background thread's error to its handler. The log gets it if there is none, or
+    gets the handler's own."""
+    try:
+        if on_error is None:
+            _log.error(message, exc_info=error)
+        else:
+            on_error(error)
+    except Exception as second:
+        _log.error(message, exc_info=second)

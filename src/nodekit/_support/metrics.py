@@ -19,6 +19,7 @@ class Histogram:
         self._lock = threading.Lock()
 
     def observe(self, value: float) -> None:
+        """Count one value."""
         with self._lock:
             self._counts[bisect.bisect_left(self.bounds, value)] += 1
             self._total += value
@@ -30,4 +31,5 @@ class Histogram:
 
     @property
     def count(self) -> int:
+        """How many values it has counted."""
         return sum(self.read()[0])

@@ -40,6 +40,7 @@ class Identity:
     """`containerd`, `cri-o` or `docker`, if the path says."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         return attrs.asdict(self) | {"qos_class": self.qos_class and str(self.qos_class)}
 
 

@@ -24,9 +24,9 @@ T = TypeVar("T", int, float)
 class Limits:
     """The tightest limits on the way to the root, each with the cgroup that sets it."""
 
-    cpus: float | None
+    quota_cpus: float | None
     """The quota, in CPUs. `None` means no limit."""
-    cpus_set_by: str | None
+    quota_set_by: str | None
     memory_bytes: int | None
     memory_set_by: str | None
     cpuset: CPUSet | None
@@ -35,6 +35,7 @@ class Limits:
     """Of `cpu` and `memory`, those that the host lacks, and so limits nothing by."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         return attrs.asdict(self, recurse=False) | {
             "cpuset": None if self.cpuset is None else str(self.cpuset),
             "missing_controllers": list(self.missing_controllers),
@@ -76,8 +77,8 @@ def effective_limits(
     )
     cpusets = (kernel.read(mounts.file(each, cpuset_file), CPUSet) for each in upward("cpuset"))
     return Limits(
-        cpus=cpus,
-        cpus_set_by=cpus_by,
+        quota_cpus=cpus,
+        quota_set_by=cpus_by,
         memory_bytes=memory,
         memory_set_by=memory_by,
         cpuset=next(filter(None, cpusets), None),

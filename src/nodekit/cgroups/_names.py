@@ -51,6 +51,7 @@ class CgroupName:
 
     @property
     def parent(self) -> CgroupName:
+        """The cgroup that holds this one."""
         return CgroupName(*self.parts[:-1])
 
     def is_within(self, other: CgroupName) -> bool:

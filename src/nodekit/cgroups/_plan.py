@@ -48,6 +48,7 @@ class Step:
         return f"write {self.path.rstrip('/')}/{self.file}: {self.value or 'empty'}{was}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         details: dict[str, Any] = {}
         if self.action is Action.WRITE:
             details = {"file": self.file, "value": self.value, "previous": self.previous}
@@ -78,6 +79,7 @@ class Plan:
         return "\n".join(lines) or "nothing to do"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         return {
             "steps": [step.to_dict() for step in self.steps],
             "skipped": [reason.to_dict() for reason in self.skipped],

@@ -68,6 +68,7 @@ class CgroupTree:
 
     @property
     def layout(self) -> Layout:
+        """How the host's hierarchies are mounted."""
         return self._mounts.layout
 
     @property

@@ -9,9 +9,8 @@ import re
 import sys
 from pathlib import Path
 
-from nodekit._errors import HostError, expected
+from nodekit._errors import HostError, expected, printable
 from nodekit.cli._options import AddParser
-from nodekit.cli._output import printable
 from nodekit.runtime._logs.find import find_log
 from nodekit.runtime._logs.line import LogLine
 from nodekit.runtime._logs.reader import LogReader

@@ -6,10 +6,11 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from nodekit._errors import NodekitError, ValidationError
+import nodekit
+from nodekit._errors import NodekitError, printable
 from nodekit.cli import _doctor, _explain, _gates, _logs, _snapshot, _topology, _watch
-from nodekit.cli._output import printable
 
 BAD_INPUT = 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # As a shell reports these signals.
@@ -22,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = args.run(args)
         sys.stdout.flush()
     except NodekitError as error:
-        print(f"nodekit: {_describe(error)}", file=sys.stderr)
+        print(f"nodekit: {error}", file=sys.stderr)
         return BAD_INPUT
     except BrokenPipeError:
         # Python flushes stdout once more as it exits.
@@ -43,13 +44,18 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nodekit", description="What the kubelet would do on a node, and why."
     )
+    parser.add_argument(
+        "--version", action=_PrintVersion, nargs=0, help="print nodekit's version and exit"
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (_explain, _doctor, _gates, _topology, _snapshot, _watch, _logs):
         command.register(commands.add_parser)
     return parser
 
 
-def _describe(error: NodekitError) -> str:
-    if isinstance(error, ValidationError):
-        return "\n".join(map(printable, error.lines))
-    return printable(str(error))
+class _PrintVersion(argparse.Action):
+    """argparse's own action needs the version up front, and looking it up would slow every run."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *args: Any, **kwargs: Any) -> None:
+        print(parser.prog, nodekit.__version__)
+        parser.exit()

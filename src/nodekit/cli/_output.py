@@ -18,10 +18,3 @@ def print_json(document: Mapping[str, Any]) -> None:
 def require_tables() -> None:
     """Fail with the name of the extra, before a module that draws tables is imported."""
     import_extra("rich", extra="cli", purpose="output for people (anything but --json)")
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would act on, so that a user's text stays text."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

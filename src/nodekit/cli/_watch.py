@@ -10,9 +10,8 @@ from datetime import datetime
 
 from nodekit import pleg, runtime
 from nodekit._duration import Duration
-from nodekit._errors import expected
+from nodekit._errors import expected, printable
 from nodekit.cli._options import AddParser, argument
-from nodekit.cli._output import printable
 
 _HEALTH_CHECK_SECONDS = 0.25
 

@@ -8,10 +8,10 @@ from typing import Any
 import attrs
 
 from nodekit._cpuset import CPUSet
+from nodekit._errors import printable
 from nodekit._pod import Pod
 from nodekit._reason import Reason, Rejection
 from nodekit._support.frozen import FrozenDict
-from nodekit.devices._resource import printable
 
 
 @attrs.frozen(kw_only=True)
@@ -25,6 +25,7 @@ class Grant:
         return f"{', '.join(self.ids)}: {self.reason}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         return {"ids": list(self.ids), "reason": self.reason.to_dict()}
 
 
@@ -43,6 +44,7 @@ class Allocation:
 
     @property
     def admitted(self) -> bool:
+        """Whether there is no rejection."""
         return self.rejection is None
 
     def __bool__(self) -> bool:
@@ -59,6 +61,7 @@ class Allocation:
         return "\n".join(map(printable, lines))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         containers = {
             name: {
                 "devices": {resource: grant.to_dict() for resource, grant in grants.items()},

@@ -38,6 +38,7 @@ class Device:
 
 
 DeviceLike: TypeAlias = Device | PCIDevice | str
+"""A device, a PCI function whose address is its id, or just an id."""
 
 
 def by_id(devices: Iterable[DeviceLike]) -> dict[str, Device]:

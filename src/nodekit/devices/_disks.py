@@ -40,12 +40,14 @@ class Disk:
 
     @property
     def reason(self) -> Reason:
+        """Why this disk is taken for the volume."""
         return Reason("identified", "found by {matched}", matched=[*map(_shown, self.matched)])
 
     def __str__(self) -> str:
         return f"{_shown(self.device)}: {self.reason}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         plain = {"path": str(self.path), "matched": list(self.matched)}
         return attrs.asdict(self) | plain | {"reason": self.reason.to_dict()}
 

@@ -87,7 +87,7 @@ class Ledger:
         return {name: status.allocatable for name, status in self.resources.items()}
 
     @property
-    def assignments(self) -> Mapping[str, Holding]:
+    def assignments(self) -> Mapping[str, Mapping[str, Mapping[str, tuple[str, ...]]]]:
         """The ids in use, by pod UID, then container, then resource."""
         return self._state.pods
 

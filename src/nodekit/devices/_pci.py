@@ -18,7 +18,7 @@ _DEVICES = "/sys/bus/pci/devices"
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
-class Kind(Choice):
+class PCIKind(Choice):
     """What a device is for, going by its PCI class."""
 
     GPU = "gpu"
@@ -29,12 +29,12 @@ class Kind(Choice):
 
 
 _BY_BASE_CLASS = {
-    0x01: Kind.STORAGE,
-    0x02: Kind.NIC,
-    0x03: Kind.GPU,
-    0x12: Kind.ACCELERATOR,
+    0x01: PCIKind.STORAGE,
+    0x02: PCIKind.NIC,
+    0x03: PCIKind.GPU,
+    0x12: PCIKind.ACCELERATOR,
 }
-_BY_SUBCLASS = {0x0B40: Kind.ACCELERATOR, 0x0C06: Kind.NIC}  # Co-processors, and InfiniBand.
+_BY_SUBCLASS = {0x0B40: PCIKind.ACCELERATOR, 0x0C06: PCIKind.NIC}  # Co-processors, and InfiniBand.
 
 
 @attrs.frozen(kw_only=True)
@@ -56,8 +56,9 @@ class PCIDevice:
     """The parent's address, if this is an SR-IOV virtual function."""
 
     @property
-    def kind(self) -> Kind:
-        general = _BY_BASE_CLASS.get(self.class_code >> 16, Kind.OTHER)
+    def kind(self) -> PCIKind:
+        """What it is for, going by `class_code`."""
+        general = _BY_BASE_CLASS.get(self.class_code >> 16, PCIKind.OTHER)
         return _BY_SUBCLASS.get(self.class_code >> 8, general)
 
     def __str__(self) -> str:
@@ -67,6 +68,7 @@ class PCIDevice:
         return f"{what} ({self.driver or 'no driver'}) on {node}{near}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         plain = {"local_cpus": str(self.local_cpus), "kind": str(self.kind)}
         return attrs.asdict(self, recurse=False) | plain
 
@@ -81,7 +83,7 @@ def discover_pci(
         kind: Only `gpu`, `nic`, `accelerator`, `storage` or `other` devices.
         vendor_id: Only this vendor's, as a number or in hexadecimal: `0x10de` or `"10de"`.
     """
-    host, only = as_host(host), None if kind is None else Kind(kind)
+    host, only = as_host(host), None if kind is None else PCIKind(kind)
     vendor = None if vendor_id is None else _vendor(vendor_id)
     if not os.path.isdir(host.sys):
         message = "does not exist; give the root of a host that has sysfs"

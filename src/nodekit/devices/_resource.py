@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from nodekit._errors import expected
+from nodekit._errors import describe_error, expected, printable
 from nodekit._reason import Reason
 from nodekit.devices._device import Device
 
@@ -53,6 +53,7 @@ class ResourceStatus:
         return f"{self.name}: {counts}; {self.reason}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         fields = attrs.asdict(self, recurse=False, filter=lambda field, _: field.name != "error")
         return fields | {"unhealthy": list(self.unhealthy), "reason": self.reason.to_dict()}
 
@@ -101,15 +102,10 @@ class Resource:
 
 def _describe(cause: str | BaseException) -> str:
     """One printable line. For an exception, it has the chain of what it was raised from."""
-    chain: list[object] = [cause]
+    chain: list[str | BaseException] = [cause]
     while (deeper := getattr(chain[-1], "__cause__", None)) is not None and deeper not in chain:
         chain.append(deeper)
     text = ", caused by ".join(
-        each if isinstance(each, str) else f"{type(each).__name__}: {each}".removesuffix(": ")
-        for each in chain
+        each if isinstance(each, str) else describe_error(each) for each in chain
     )
     return printable(text)
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

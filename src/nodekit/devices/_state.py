@@ -69,7 +69,8 @@ def load(saved: object, *, expires: float) -> State:
         state = State(_resources(fields, expires), _pods(fields))
         fields.finish()
     except ParseError as error:
-        raise ParseError(f"the saved ledger is corrupt: {error}", code="corrupt-state") from error
+        faults = "; ".join(map(str, error.problems))
+        raise ParseError(f"the saved ledger is corrupt: {faults}", code="corrupt-state") from error
     return state
 
 

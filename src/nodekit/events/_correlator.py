@@ -10,6 +10,7 @@ import attrs
 from nodekit._errors import expected
 from nodekit._reason import Reason
 from nodekit._support import scalars
+from nodekit._support.arguments import settings_or
 from nodekit.events import _wire
 from nodekit.events._decision import Decision, Outcome
 from nodekit.events._fields import read
@@ -34,9 +35,7 @@ class Correlator:
     def __init__(
         self, *, component: str, node_name: str = "", settings: Settings | None = None
     ) -> None:
-        if not isinstance(settings, Settings | None):
-            raise expected("events.Settings", settings).within("settings")
-        self.settings = settings or Settings()
+        self.settings = settings_or(Settings(), settings)
         self._component = read("component", _wire.filled, component)
         self._node_name = read("node_name", _wire.text, node_name)
         self._budgets: Recent[Budget] = Recent(self.settings.max_keys)

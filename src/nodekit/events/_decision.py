@@ -35,6 +35,7 @@ class Decision:
         return f"{self.outcome}: {self.reason}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         return {
             "notice": self.notice.to_dict(),
             "outcome": str(self.outcome),

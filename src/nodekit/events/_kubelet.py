@@ -10,6 +10,7 @@ from typing import Protocol
 from nodekit._errors import HostError, expected
 from nodekit._pod import Pod
 from nodekit._pod.reading import read_pods
+from nodekit._reason import Rejection
 from nodekit.cgroups._identity import identify
 from nodekit.cgroups._names import KUBEPODS, CgroupName, as_name
 from nodekit.events._notice import Notice
@@ -34,22 +35,16 @@ class EvictionLike(Protocol):
     def annotations(self) -> Mapping[str, str]: ...
 
 
-class RejectionLike(Protocol):
-    @property
-    def status_reason(self) -> str: ...
-    @property
-    def message(self) -> str: ...
-
-
 class ProbeResultLike(Protocol):
     @property
     def pod(self) -> object: ...
     @property
     def container(self) -> str: ...
+    # Both are text. To pyright, a field that has a converter matches only `object`.
     @property
-    def kind(self) -> str: ...
+    def kind(self) -> object: ...
     @property
-    def outcome(self) -> str: ...
+    def outcome(self) -> object: ...
     @property
     def output(self) -> str: ...
 
@@ -66,7 +61,7 @@ def from_eviction(eviction: EvictionLike) -> Notice:
     )
 
 
-def from_rejection(rejection: RejectionLike, *, pod: object) -> Notice:
+def from_rejection(rejection: Rejection, *, pod: object) -> Notice:
     """Return the warning for a pod that was not admitted, such as `OutOfcpu`."""
     _require(rejection, "a Rejection", "status_reason", "message")
     return _warning(Subject.pod(pod), rejection.status_reason, rejection.message)
@@ -79,10 +74,10 @@ def from_probe(result: ProbeResultLike) -> Notice | None:
         raise expected(f"one of {', '.join(_PROBE_KINDS)}", result.kind).within("kind")
     if result.outcome not in _PROBE_WORDS:
         raise expected(f"one of {', '.join(_PROBE_WORDS)}", result.outcome).within("outcome")
-    if (words := _PROBE_WORDS[result.outcome]) is None:
+    if (words := _PROBE_WORDS[str(result.outcome)]) is None:
         return None
     reason, verb = words
-    message = f"{result.kind.capitalize()} probe {verb}: {result.output}"
+    message = f"{str(result.kind).capitalize()} probe {verb}: {result.output}"
     return _warning(Subject.pod(result.pod, container=result.container), reason, message)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import attrs
 
-from nodekit._errors import expected
+from nodekit._errors import expected, printable
 from nodekit._support.frozen import FrozenDict
 from nodekit.events import _wire
 from nodekit.events._fields import settle
@@ -39,9 +39,10 @@ class Notice:
         )
 
     def __str__(self) -> str:
-        return _wire.printable(f"{self.type} {self.reason} {self.subject}: {self.message}")
+        return printable(f"{self.type} {self.reason} {self.subject}: {self.message}")
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         plain = {"subject": self.subject.to_dict(), "annotations": dict(self.annotations)}
         return attrs.asdict(self, recurse=False) | plain
 

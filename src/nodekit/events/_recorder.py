@@ -46,9 +46,11 @@ class Counts:
 
     @property
     def dropped(self) -> int:
+        """The notices dropped, for want of budget or of room."""
         return self.over_budget + self.queue_full
 
     def to_dict(self) -> dict[str, int]:
+        """Return it as plain data, ready for JSON."""
         return attrs.asdict(self)
 
 
@@ -71,6 +73,7 @@ class Recorder:
         clock: Clock = time,
     ) -> None:
         self._correlator = Correlator(component=component, node_name=node_name, settings=settings)
+        self.settings = self._correlator.settings
         self._clock = clock
         self._lock = threading.Lock()  # Never held while a sink runs.
         self._queue: deque[Write] = deque()
@@ -97,7 +100,7 @@ class Recorder:
                 notice,
                 now=self._clock.monotonic(),
                 wall_time=utc_now() if wall_time is None else wall_time,
-                has_room=len(self._queue) < self._correlator.settings.queue_capacity,
+                has_room=len(self._queue) < self.settings.queue_capacity,
             )
             if decision.write:
                 self._counts[str(decision.outcome)] += 1

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import inspect
-import logging
 import threading
 from collections.abc import Callable
 
 from nodekit._errors import expected
-from nodekit._support.loop import Loop
+from nodekit._support.arguments import require_function
+from nodekit._support.loop import Loop, report_error
 from nodekit.events._write import Write
 
 _PLAIN = "a plain function; with a coroutine, use `async for write in recorder.writes()`"
-
-_log = logging.getLogger("nodekit")
+_NOT_WRITTEN = "an event was not written; the recorder carries on"
 
 
 class Sender:
@@ -27,10 +26,10 @@ class Sender:
         count_failure: Callable[[], None],
     ) -> None:
         self._sink, self._count_failure = sink, count_failure
-        self._on_error = _log_error if on_error is None else on_error
-        for name, function in (("sink", sink), ("on_error", self._on_error)):
-            if not callable(function) or inspect.iscoroutinefunction(function):
-                raise expected(_PLAIN, function).within(name)
+        self._on_error = on_error
+        require_function("sink", sink, what=_PLAIN)
+        if on_error is not None:
+            require_function("on_error", on_error, what=_PLAIN)
         self._is_finishing = False
         self._loop = make_loop(lambda: self._is_finishing)
         self._thread = threading.Thread(target=self._run, name="nodekit-events", daemon=True)
@@ -60,17 +59,10 @@ class Sender:
                 self._send(write)
             except Exception as error:
                 self._count_failure()
-                try:
-                    self._on_error(error)
-                except Exception as second:
-                    _log_error(second)
+                report_error(error, self._on_error, _NOT_WRITTEN)
 
     def _send(self, write: Write) -> None:
         # A lambda around an asyncio client would otherwise send nothing, and seem to succeed.
         if inspect.iscoroutine(result := self._sink(write)):
             result.close()
             raise expected(_PLAIN, self._sink).within("sink")
-
-
-def _log_error(error: Exception) -> None:
-    _log.error("an event was not written; the recorder carries on", exc_info=error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import attrs
 
+from nodekit._errors import printable
 from nodekit._pod import Container, ContainerKind, Pod
 from nodekit.events import _wire
 from nodekit.events._fields import settle
@@ -51,7 +52,7 @@ class Subject:
 
     def __str__(self) -> str:
         name = f"{self.namespace}/{self.name}" if self.namespace else self.name
-        return _wire.printable(f"{self.kind} {name} {self.field_path}".rstrip())
+        return printable(f"{self.kind} {name} {self.field_path}".rstrip())
 
     def to_dict(self) -> dict[str, str]:
         """Return it as the API spells it."""

@@ -74,9 +74,4 @@ def shorten(message: str, max_bytes: int) -> str:
 
 def time_text(moment: datetime) -> str:
     """The server keeps whole seconds."""
-    return moment.astimezone(timezone.utc).isoformat(timespec="seconds").replace("+00:00", "Z")
-
-
-def printable(line: str) -> str:
-    """A probe's output is the workload's own text, and must not drive a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
+    return scalars.time_text(moment.astimezone(timezone.utc).replace(microsecond=0))

@@ -29,6 +29,7 @@ class Write:
 
     @property
     def namespace(self) -> str:
+        """The namespace that the Event belongs in."""
         return self.notice.subject.namespace or "default"
 
     @property
@@ -66,5 +67,6 @@ class Write:
         return f"{self.verb} {self.notice}" + (f" (x{self.count})" if self.count > 1 else "")
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         patch = self.patch if self.verb == "patch" else None
         return {"verb": self.verb, "body": self.body, "patch": patch}

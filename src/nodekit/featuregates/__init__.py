@@ -18,6 +18,7 @@ __all__ = [
     "GateProblem",
     "GateSpec",
     "GateState",
+    "OverridesLike",
     "Stage",
     "UnknownGateError",
     "Version",
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from nodekit.featuregates._catalogue import KUBERNETES_RELEASES
     from nodekit.featuregates._check import GateCheck
     from nodekit.featuregates._gates import FeatureGates, UnknownGateError
-    from nodekit.featuregates._overrides import merge_overrides
+    from nodekit.featuregates._overrides import OverridesLike, merge_overrides
     from nodekit.featuregates._problem import GateProblem
     from nodekit.featuregates._scoped import override_gates
     from nodekit.featuregates._spec import GateSpec, Stage

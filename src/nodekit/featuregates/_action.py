@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nodekit._errors import ParseError, raise_problems
 from nodekit.featuregates._gates import FeatureGates
-from nodekit.featuregates._overrides import Sources, merge_overrides
+from nodekit.featuregates._overrides import OverridesLike, merge_overrides
 from nodekit.featuregates._spec import Stage
 
 
@@ -61,7 +61,7 @@ class FeatureGatesAction(argparse.Action):
         parser: argparse.ArgumentParser,
         namespace: argparse.Namespace,
         *,
-        over: Sources | None = None,
+        over: Mapping[str, OverridesLike] | None = None,
     ) -> FeatureGates:
         """Return the set with the parsed flags applied, or call `parser.error`.
 

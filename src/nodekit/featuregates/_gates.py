@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nodekit._errors import NodekitError, ParseError, expected, raise_problems
 from nodekit._reason import Reason
 from nodekit._support.frozen import FrozenDict
 from nodekit.featuregates import _catalogue, _explain, _rules
-from nodekit.featuregates._overrides import Overrides, Request, Sources, read_requests, read_sources
-from nodekit.featuregates._registry import Declarations, Dependencies, Registry, declare
+from nodekit.featuregates._overrides import OverridesLike, Request, read_requests, read_sources
+from nodekit.featuregates._registry import Registry, declare
+from nodekit.featuregates._spec import GateSpec
 from nodekit.featuregates._state import GateState
 from nodekit.featuregates._unknown import diagnose
-from nodekit.featuregates._version import Version, VersionLike
+from nodekit.featuregates._version import Version
 
 if TYPE_CHECKING:
     from nodekit.featuregates._check import GateCheck
@@ -44,17 +45,17 @@ class FeatureGates(Mapping[str, bool]):
 
     def __init__(
         self,
-        gates: Declarations,
+        gates: Mapping[str, GateSpec | Sequence[GateSpec]],
         *,
-        version: VersionLike | None = None,
-        dependencies: Dependencies | None = None,
+        version: Version | str | None = None,
+        dependencies: Mapping[str, str | Iterable[str]] | None = None,
     ) -> None:
         registry = declare(gates, dependencies or {}, version)
         self._layers = [_resolve(registry, registry.release, {}, {})]
 
     @classmethod
     def kubernetes(
-        cls, version: VersionLike = "1.34", *, allow_unknown: bool = False
+        cls, version: Version | str = "1.34", *, allow_unknown: bool = False
     ) -> FeatureGates:
         """Return the gates that the kubelet of this release knows, at their defaults.
 
@@ -69,7 +70,7 @@ class FeatureGates(Mapping[str, bool]):
         return cls._of(_resolve(registry, registry.release, {}, {}))
 
     def with_overrides(
-        self, overrides: Overrides, *, source: str | None = None, sticky_groups: bool = True
+        self, overrides: OverridesLike, *, source: str | None = None, sticky_groups: bool = True
     ) -> FeatureGates:
         """Return a set with these values laid over the present ones.
 
@@ -85,7 +86,9 @@ class FeatureGates(Mapping[str, bool]):
         """
         return self._updated(*read_requests([(source, overrides)]), sticky_groups)
 
-    def with_sources(self, sources: Sources, *, sticky_groups: bool = True) -> FeatureGates:
+    def with_sources(
+        self, sources: Mapping[str, OverridesLike], *, sticky_groups: bool = True
+    ) -> FeatureGates:
         """Merge several sources, later over earlier, and apply them as one update.
 
         Args:
@@ -97,7 +100,7 @@ class FeatureGates(Mapping[str, bool]):
         """
         return self._updated(*read_sources(sources), sticky_groups)
 
-    def emulating(self, version: VersionLike) -> FeatureGates:
+    def emulating(self, version: Version | str) -> FeatureGates:
         """Return a set with the stages, defaults and locks of an earlier version.
 
         Raises:
@@ -110,7 +113,7 @@ class FeatureGates(Mapping[str, bool]):
             raise expected(what, str(version), code="invalid-version")
         return self._of(_resolve(now.registry, version, now.requests, {}))
 
-    def check_sources(self, sources: Sources) -> GateCheck:
+    def check_sources(self, sources: Mapping[str, OverridesLike]) -> GateCheck:
         """Apply what is allowed of these sources, and return the refusals as data.
 
         A gate that is known to be removed is a problem even where unknown gates are allowed.
@@ -123,7 +126,7 @@ class FeatureGates(Mapping[str, bool]):
         raise_problems(unreadable)
         return self._check(now.registry, now.version, {**now.requests, **requests}, now.settings)
 
-    def check_upgrade(self, version: VersionLike, *, allow_unknown: bool = False) -> GateCheck:
+    def check_upgrade(self, version: Version | str, *, allow_unknown: bool = False) -> GateCheck:
         """Return what a later kubelet would refuse of these overrides, and what would flip.
 
         Args:

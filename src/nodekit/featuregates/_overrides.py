@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 from nodekit._errors import ParseError, expected, quote, raise_problems
 from nodekit._support.scalars import boolean
 
-Overrides: TypeAlias = Mapping[str, bool | str] | str
-Sources: TypeAlias = Mapping[str, Overrides]
+OverridesLike: TypeAlias = Mapping[str, bool | str] | str
+"""Gate names with their values: a mapping, or flag text such as `"A=true,B=false"`."""
 
 
 class Request(NamedTuple):
@@ -19,7 +19,7 @@ class Request(NamedTuple):
     source: str | None
 
 
-def merge_overrides(*overrides: Overrides) -> dict[str, bool]:
+def merge_overrides(*overrides: OverridesLike) -> dict[str, bool]:
     """Merge a file's map and the texts of flags, name by name. Later ones win.
 
     Names are not checked, since no release is involved yet.
@@ -35,7 +35,9 @@ def merge_overrides(*overrides: Overrides) -> dict[str, bool]:
     return {name: request.value for name, request in requests.items()}
 
 
-def read_sources(sources: Sources) -> tuple[dict[str, Request], list[ParseError]]:
+def read_sources(
+    sources: Mapping[str, OverridesLike],
+) -> tuple[dict[str, Request], list[ParseError]]:
     if not isinstance(sources, Mapping):
         what = "a mapping of source names to overrides, such as {'--feature-gates': 'A=true'}"
         raise expected(what, sources)
@@ -43,7 +45,7 @@ def read_sources(sources: Sources) -> tuple[dict[str, Request], list[ParseError]
 
 
 def read_requests(
-    layers: Iterable[tuple[str | None, Overrides]],
+    layers: Iterable[tuple[str | None, OverridesLike]],
 ) -> tuple[dict[str, Request], list[ParseError]]:
     """Return the last request under each name, and a problem for each that cannot be read."""
     requests: dict[str, Request] = {}
@@ -57,7 +59,7 @@ def read_requests(
     return requests, problems
 
 
-def _read(overrides: Overrides) -> tuple[dict[str, bool], list[ParseError]]:
+def _read(overrides: OverridesLike) -> tuple[dict[str, bool], list[ParseError]]:
     entries: list[tuple[str, bool, object]]
     if isinstance(overrides, str):
         pieces = (piece.partition("=") for piece in overrides.split(",") if piece)

@@ -11,7 +11,7 @@ import attrs
 
 from nodekit._errors import ParseError, expected, quote, raise_problems
 from nodekit.featuregates._spec import GateSpec, Stage
-from nodekit.featuregates._version import Version, VersionLike
+from nodekit.featuregates._version import Version
 
 Declarations: TypeAlias = Mapping[str, GateSpec | Sequence[GateSpec]]
 Dependencies: TypeAlias = Mapping[str, str | Iterable[str]]
@@ -43,7 +43,9 @@ class Registry:
 
 
 def declare(
-    gates: Declarations, dependencies: Dependencies, release: VersionLike | None
+    gates: Declarations,
+    dependencies: Dependencies,
+    release: Version | str | None,
 ) -> Registry:
     """Check a program's declarations, and add the pseudo-gates to them."""
     if not isinstance(gates, Mapping):

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from nodekit._errors import raise_problems
 from nodekit.featuregates._gates import FeatureGates
-from nodekit.featuregates._overrides import Overrides
+from nodekit.featuregates._overrides import OverridesLike
 from nodekit.featuregates._unknown import diagnose
 
 
 @contextlib.contextmanager
-def override_gates(gates: FeatureGates, overrides: Overrides) -> Iterator[FeatureGates]:
+def override_gates(gates: FeatureGates, overrides: OverridesLike) -> Iterator[FeatureGates]:
     """Make this one set read as `gates.with_overrides(overrides)` until the block ends.
 
     Every thread and task that holds the set sees the change, and no other set does.

@@ -6,7 +6,7 @@ import attrs
 
 from nodekit._support.choice import Choice
 from nodekit._support.scalars import boolean
-from nodekit.featuregates._version import Version, VersionLike
+from nodekit.featuregates._version import Version
 
 ALWAYS = Version("0.0")
 
@@ -39,7 +39,7 @@ class GateSpec:
         *,
         default: bool = False,
         locked: bool = False,
-        since: VersionLike = ALWAYS,
+        since: Version | str = ALWAYS,
     ) -> None:
         self.__attrs_init__(Stage(stage), boolean(default), boolean(locked), Version(since))
 

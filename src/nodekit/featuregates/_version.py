@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import TypeAlias
 
 import attrs
 
 from nodekit._errors import expected
-
-VersionLike: TypeAlias = "Version | str"
 
 _PATTERN = r"v?([0-9]{1,9})\.([0-9]{1,9})(?:\.[0-9]+)?(?:[-+][-+.0-9A-Za-z]*)?"
 
@@ -30,7 +27,7 @@ class Version:
     major: int
     minor: int
 
-    def __init__(self, value: VersionLike) -> None:
+    def __init__(self, value: Version | str) -> None:
         if isinstance(value, Version):
             self.__attrs_init__(value.major, value.minor)
         elif isinstance(value, str) and (match := re.fullmatch(_PATTERN, value)):

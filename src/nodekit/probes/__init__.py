@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 from nodekit._support.lazy import lazy_exports
 
 __all__ = [
+    "GRPC",
     "CommandRunner",
     "ContainerVerdict",
+    "Exec",
+    "HTTPGet",
     "Monitor",
     "Outcome",
     "Probe",
@@ -17,10 +20,12 @@ __all__ = [
     "Report",
     "Restart",
     "Settings",
+    "TCPSocket",
     "Verdict",
 ]
 
 if TYPE_CHECKING:
+    from nodekit._pod.probe import GRPC, Exec, HTTPGet, TCPSocket
     from nodekit.probes._manager import ProbeManager
     from nodekit.probes._monitor import Monitor
     from nodekit.probes._prober import CommandRunner, Prober
@@ -29,5 +34,12 @@ if TYPE_CHECKING:
     from nodekit.probes._verdict import ContainerVerdict, Report, Restart, Verdict
 else:
     __getattr__, __dir__ = lazy_exports(
-        __name__, "._result", "._settings", "._verdict", "._manager", "._prober", "._monitor"
+        __name__,
+        "nodekit._pod.probe",
+        "._result",
+        "._settings",
+        "._verdict",
+        "._manager",
+        "._prober",
+        "._monitor",
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,15 +10,15 @@ from typing import TypeVar
 
 from nodekit._clock import Clock, utc_now
 from nodekit._duration import Duration, DurationLike
-from nodekit._errors import expected
 from nodekit._pod.probe import Exec
+from nodekit._support.arguments import require_function, settings_or
 from nodekit._support.doorbell import Doorbell
 from nodekit._support.loop import Loop, Wakeup
 from nodekit.probes._manager import ProbeManager
 from nodekit.probes._pool import Pool
 from nodekit.probes._prober import CommandRunner, Prober, describe
 from nodekit.probes._result import Outcome, Probe, ProbeResult
-from nodekit.probes._settings import DEFAULTS, Settings
+from nodekit.probes._settings import Settings
 from nodekit.probes._verdict import Report, Verdict
 from nodekit.runtime._values import InspectedPod
 
@@ -43,13 +42,14 @@ class Monitor:
         runtime: CommandRunner | None = None,
         *,
         host_ips: Iterable[str] = (),
-        settings: Settings = DEFAULTS,
+        settings: Settings | None = None,
         prober: Callable[[Probe], ProbeResult] | None = None,
         clock: Clock = time,
         wall_clock: Callable[[], datetime] = utc_now,
     ) -> None:
-        if prober is not None and (not callable(prober) or inspect.iscoroutinefunction(prober)):
-            raise expected("a plain function", prober).within("prober")
+        if prober is not None:
+            require_function("prober", prober)
+        self.settings = settings = settings_or(Settings(), settings)
         self.manager = ProbeManager(host_ips=host_ips)
         self._prober = prober or Prober(runtime, settings=settings).run
         self._clock, self._wall_clock = clock, wall_clock

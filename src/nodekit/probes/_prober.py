@@ -7,6 +7,7 @@ from typing import Protocol
 
 from nodekit._errors import NodekitError, expected, quote
 from nodekit._pod.probe import GRPC, Exec, HTTPGet, TCPSocket
+from nodekit._support.arguments import settings_or
 from nodekit.probes._grpc import probe_grpc
 from nodekit.probes._http import probe_http
 from nodekit.probes._network import (
@@ -19,23 +20,15 @@ from nodekit.probes._network import (
     choose_host,
 )
 from nodekit.probes._result import Outcome, Probe, ProbeResult
-from nodekit.probes._settings import DEFAULTS, Settings
-
-
-class _Finished(Protocol):
-    @property
-    def exit_code(self) -> int: ...
-    @property
-    def stdout(self) -> bytes: ...
-    @property
-    def stderr(self) -> bytes: ...
+from nodekit.probes._settings import Settings
+from nodekit.runtime._cri.values import ExecResult
 
 
 class CommandRunner(Protocol):
     """What exec probes need of a runtime. `CRIClient` fits."""
 
-    def exec(self, container_id: str, command: Sequence[str], /, *, timeout: float) -> _Finished:
-        """Run a command, and return its `exit_code`, `stdout` and `stderr`.
+    def exec(self, container_id: str, command: Sequence[str], /, *, timeout: float) -> ExecResult:
+        """Run a command, and return its exit code and output.
 
         After `timeout` seconds, end it and raise `TimeoutError`, or a `NodekitError` whose code
         is `timeout`.
@@ -51,11 +44,12 @@ class Prober:
     """
 
     def __init__(
-        self, runtime: CommandRunner | None = None, *, settings: Settings = DEFAULTS
+        self, runtime: CommandRunner | None = None, *, settings: Settings | None = None
     ) -> None:
         if runtime is not None and not callable(getattr(runtime, "exec", None)):
             raise expected("an object with an `exec` method", runtime).within("runtime")
-        self._runtime, self._user_agent, self._dialer = runtime, settings.user_agent, Dialer()
+        self.settings = settings_or(Settings(), settings)
+        self._runtime, self._dialer = runtime, Dialer()
 
     def run(self, probe: Probe) -> ProbeResult:
         """Run a probe and wait for it. Whatever goes wrong is in the result, and not raised."""
@@ -76,9 +70,9 @@ class Prober:
             host = choose_host("" if isinstance(action, GRPC) else action.host, probe.ip)
             where = f"{authority(host, action.port)}: "
             if isinstance(action, HTTPGet):
-                return probe_http(action, host, self._dialer, deadline, self._user_agent)
+                return probe_http(action, host, self._dialer, deadline, self.settings.user_agent)
             if isinstance(action, GRPC):
-                return probe_grpc(action, host, seconds, self._user_agent)
+                return probe_grpc(action, host, seconds, self.settings.user_agent)
             self._dialer.connect(host, action.port, deadline).close()
             return Outcome.SUCCESS, ""
         except TimeoutError:

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from nodekit._errors import ParseError, expected, quote
+from nodekit._errors import ParseError, expected, printable, quote
 from nodekit._pod import Pod
 from nodekit._pod.probe import ProbeSpec
 from nodekit._support.choice import Choice
@@ -15,6 +15,8 @@ _SHOWN = 200
 
 
 class ProbeKind(Choice):
+    """Which of a container's three probes it is."""
+
     STARTUP = "startup"
     LIVENESS = "liveness"
     READINESS = "readiness"
@@ -55,6 +57,7 @@ class ProbeResult:
         return printable(subject) + (f": {brief(self.output)}" if self.output.strip() else "")
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         return {
             "namespace": self.pod.namespace,
             "name": self.pod.name,
@@ -96,10 +99,6 @@ class Probe:
             output=output,
             container_id=self.container_id,
         )
-
-
-def printable(text: str) -> str:
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def brief(output: str) -> str:

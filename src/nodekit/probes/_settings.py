@@ -10,6 +10,8 @@ from nodekit._support.validators import between
 
 @attrs.frozen(kw_only=True)
 class Settings:
+    """What can be chosen about probing."""
+
     user_agent: str = attrs.field(default="kube-probe/1.34")
     """Sent by HTTP and gRPC probes. Servers look for it to keep probes out of their logs."""
     max_threads: int = attrs.field(default=256, validator=between(1))
@@ -19,6 +21,3 @@ class Settings:
     def _is_one_line(self, attribute: object, value: object) -> None:
         if not (isinstance(value, str) and value.isascii() and value.isprintable()):
             raise expected("printable ASCII text", value).within("user_agent")
-
-
-DEFAULTS = Settings()

@@ -6,9 +6,10 @@ from typing import Any
 
 import attrs
 
+from nodekit._errors import printable
 from nodekit._pod import Pod
 from nodekit._reason import Reason
-from nodekit.probes._result import ProbeKind, ProbeResult, printable
+from nodekit.probes._result import ProbeKind, ProbeResult
 
 
 @attrs.frozen(kw_only=True)
@@ -25,12 +26,15 @@ class Restart:
         return printable(f"restart {self.container}: {self.reason}")
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         plain = {"kind": str(self.kind), "reason": self.reason.to_dict()}
         return attrs.asdict(self, recurse=False) | plain
 
 
 @attrs.frozen(kw_only=True)
 class ContainerVerdict:
+    """Where one container stands, going by its probes."""
+
     name: str
     started: bool
     ready: bool
@@ -47,6 +51,7 @@ class ContainerVerdict:
         return f"{line}; {self.restart}" if self.restart else line
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         plain = {"restart": self.restart and self.restart.to_dict(), "problems": [*self.problems]}
         return attrs.asdict(self, recurse=False) | plain | {"reason": self.reason.to_dict()}
 
@@ -77,6 +82,7 @@ class Verdict:
         return "\n".join(f"{printable(self.pod.full_name)}: {each}" for each in self.containers)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         return {
             "namespace": self.pod.namespace,
             "name": self.pod.name,
@@ -102,6 +108,7 @@ class Report:
         return str(self.result)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as plain data, ready for JSON."""
         return {
             "result": self.result.to_dict(),
             "verdict": self.verdict.to_dict(),

@@ -13,7 +13,7 @@ from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
-from nodekit.cli._output import printable
+from nodekit._errors import printable
 from nodekit.cli._views import long_table
 
 WIDTH = 100
