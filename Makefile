@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 JOBS ?= auto
-PYTEST_FLAGS = -q --numprocesses=$(JOBS) --maxprocesses=8
+PYTEST_FLAGS = -q --numprocesses=$(JOBS) --maxprocesses=8 --dist=worksteal
 
 .PHONY: demo test coverage test-oldest test-newest lint format docs packaging
 .PHONY: conformance bench e2e clean

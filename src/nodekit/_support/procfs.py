@@ -4,10 +4,23 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from pathlib import Path
 
-from nodekit._errors import expected
+from nodekit._errors import HostError, expected
 from nodekit._support import kernel, scalars
+
+
+def is_unmounted() -> bool:
+    """Whether this is Linux without /proc, where psutil takes every process for gone."""
+    return sys.platform == "linux" and not os.path.exists("/proc/self")
+
+
+def require_mounted(purpose: str) -> None:
+    if is_unmounted():
+        raise HostError(
+            f"not mounted, and {purpose} needs it", code="missing-file", where=["/proc"]
+        )
 
 
 def read_meminfo(proc: Path) -> dict[str, int]:

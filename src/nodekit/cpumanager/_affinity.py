@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from nodekit._cpuset import CPUSet, CPUSetLike
 from nodekit._errors import HostError, expected
+from nodekit._support import procfs
 
 if TYPE_CHECKING:
     import psutil
@@ -21,6 +23,8 @@ def allowed_cpus(pid: int | None = None) -> CPUSet:
 
     That is its affinity, which `taskset` and its cgroup's cpuset both narrow.
     """
+    if pid is None and procfs.is_unmounted() and hasattr(os, "sched_getaffinity"):
+        return CPUSet(os.sched_getaffinity(os.getpid()))
     with _process(pid) as process:
         return CPUSet(process.cpu_affinity())
 
@@ -87,6 +91,7 @@ def _process(pid: int | None) -> Iterator[psutil.Process]:
         raise HostError(f"{sys.platform} has no CPU affinity", code="unsupported")
     if pid is not None and (not isinstance(pid, int) or pid < 1):
         raise expected("a process id of 1 or more", pid)
+    procfs.require_mounted("finding a process and its threads")
     try:
         yield psutil.Process(pid)
     except psutil.NoSuchProcess:

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 
 from nodekit._host import Host
 from nodekit._stats import FilesystemStats, MemoryStats, NodeStats, Summary, SwapStats
+from nodekit._support import procfs
 from nodekit.cgroups._mounts import find_mounts
 from nodekit.cgroups._names import CgroupName
 from nodekit.cgroups._summary import read_summary
@@ -22,6 +23,7 @@ def _through_psutil(host: Host) -> NodeStats:
     """Without cgroups there is only this machine as a whole. psutil counts no inodes."""
     import psutil
 
+    procfs.require_mounted("reading this machine's memory")
     now, memory, swap = datetime.now(timezone.utc), psutil.virtual_memory(), psutil.swap_memory()
     disk = psutil.disk_usage(
         str(next(p for p in (host.kubelet, *host.kubelet.parents) if p.exists()))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from nodekit._errors import expected, quote
+from nodekit._support import procfs
 from nodekit.runtime._errors import NotFoundError, RuntimeCallError
 from nodekit.runtime._exits import ExitWakeup
 from nodekit.runtime._values import (
@@ -166,6 +167,7 @@ def _member(process: int | Popen[Any], name: str | None) -> _Member:
     pid = getattr(child, "pid", pid)
     if not isinstance(pid, int) or not 0 < pid < 2**31:
         raise expected("a pid or a Popen", process).within("process")
+    procfs.require_mounted("following a process")
     try:
         if child and child.returncode is not None:  # Reaped, so the pid may be another's.
             raise psutil.NoSuchProcess(pid)
