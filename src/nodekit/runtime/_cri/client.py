@@ -18,6 +18,7 @@ from nodekit._support.metrics import Histogram
 from nodekit.runtime._cri import pods, schema, usage
 from nodekit.runtime._cri.connection import Connection
 from nodekit.runtime._cri.endpoint import find_socket, parse_endpoint
+from nodekit.runtime._cri.lister import Lister
 from nodekit.runtime._cri.schema import Message
 from nodekit.runtime._cri.summary import complete
 from nodekit.runtime._cri.termination import read_termination_message
@@ -66,6 +67,7 @@ class CRIClient:
         socket = find_socket(self._host) if endpoint is None else parse_endpoint(endpoint)
         self._connection = Connection(socket, _positive(timeout))
         self._call = self._connection.call
+        self._lister = Lister(self._connection)
         self._runtime_name: str | None = None
 
     @property
@@ -105,8 +107,21 @@ class CRIClient:
 
     def list_pods(self) -> list[ListedPod]:
         """Return every pod by UID, with its containers and sandboxes by id, dead ones too."""
-        sandboxes = self._call("list_podsandbox").items
-        return pods.to_listing(sandboxes, self._call("list_containers").containers)
+        return self._lister.list_pods()
+
+    def list_pod(self, uid: str) -> ListedPod | None:
+        """Return one pod as `list_pods` would, or `None` if the runtime holds nothing of it."""
+        labelled = {"label_selector": {pods.POD_UID: _text(uid, "a pod's UID")}}
+        sandboxes = self._call("list_podsandbox", filter=labelled).items
+        # A container that has lost its labels is found through its sandbox.
+        filters = [labelled, *({"pod_sandbox_id": each.id} for each in sandboxes)]
+        containers = {
+            container.id: container
+            for each in filters
+            for container in self._call("list_containers", filter=each).containers
+        }
+        listing = pods.to_listing(sandboxes, containers.values())
+        return next((pod for pod in listing if pod.uid == uid), None)
 
     def inventory(self) -> list[InspectedPod]:
         """Return every pod in two calls, with creation times, sandbox ids and images.

@@ -40,7 +40,7 @@ def _image(name: str, request: str = "Empty") -> Method:
 METHODS = {
     "version": _runtime("Version"),
     "status": _runtime("Status", "StatusRequest"),
-    "list_podsandbox": _runtime("ListPodSandbox"),
+    "list_podsandbox": _runtime("ListPodSandbox", "ListPodSandboxRequest"),
     "podsandbox_status": _runtime("PodSandboxStatus", "IdRequest"),
     "stop_podsandbox": _runtime("StopPodSandbox", "IdRequest", "Empty"),
     "remove_podsandbox": _runtime("RemovePodSandbox", "IdRequest", "Empty"),
@@ -72,6 +72,8 @@ _MESSAGES = {
     "PodSandboxMetadata": "1 name string, 2 uid string, 3 namespace string, 4 attempt uint32",
     "PodSandbox": """
         1 id string, 2 metadata PodSandboxMetadata, 3 state int32, 4 created_at int64""",
+    "PodSandboxFilter": "3 label_selector map",
+    "ListPodSandboxRequest": "1 filter PodSandboxFilter",
     "ListPodSandboxResponse": "1 items []PodSandbox",
     "PodIP": "1 ip string",
     "PodSandboxNetworkStatus": "1 ip string, 2 additional_ips []PodIP",
@@ -84,7 +86,7 @@ _MESSAGES = {
     "Container": """
         1 id string, 2 pod_sandbox_id string, 3 metadata ContainerMetadata, 4 image ImageSpec,
         5 image_ref string, 6 state int32, 7 created_at int64, 8 labels map, 10 image_id string""",
-    "ContainerFilter": "4 label_selector map",
+    "ContainerFilter": "3 pod_sandbox_id string, 4 label_selector map",
     "ListContainersRequest": "1 filter ContainerFilter",
     "ListContainersResponse": "1 containers []Container",
     "Mount": "1 container_path string, 2 host_path string, 9 image ImageSpec",
