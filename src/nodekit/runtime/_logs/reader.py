@@ -6,6 +6,8 @@ import contextlib
 import functools
 import math
 import os
+import threading
+from collections import deque
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -75,6 +77,9 @@ class LogReader:
         self._decoder = self._new_decoder()
         self._cursor: Cursor | None = None
         self._closed = self._caught_up = False
+        self._unclaimed: deque[LogLine] = deque()  # Read by `follow`, and not yet handed out.
+        # A cancelled `async for` may still be reading, in its thread, when the next one starts.
+        self._reading = threading.RLock()
 
     @property
     def malformed(self) -> int:
@@ -84,19 +89,23 @@ class LogReader:
     @property
     def caught_up(self) -> bool:
         """Whether the last `step` left nothing to read."""
-        return self._caught_up
+        return self._caught_up and not self._unclaimed
 
     def __iter__(self) -> Iterator[LogLine]:
         """Yield what the log holds now, unfinished lines too, and then close."""
         with self, self._naming_errors():
-            files = self._open(final=True).files
+            with self._reading:
+                files = self._open(final=True).files
+            yield from self._take_unclaimed()
             yield from self._selection.apply(drain(files, self._decoder, final=True))
 
     def step(self) -> list[LogLine]:
         """Return the lines that are new since the last step, from at most 1 MiB of the log."""
         lines: list[LogLine] = []
-        with self._naming_errors():
+        with self._reading, self._naming_errors():
             cursor = self._open(final=False)
+            if self._unclaimed:
+                return list(self._take_unclaimed())
             for _ in range(_CHUNKS_PER_STEP):
                 decoded = None if self._selection.full else cursor.advance()
                 self._caught_up = decoded is None
@@ -106,15 +115,25 @@ class LogReader:
         return lines
 
     def follow(self, *, interval: DurationLike = 0.25) -> Loop[LogLine]:
-        """Return a loop over `step`, which runs until it is stopped or `limit_bytes` is spent."""
+        """Return a loop over `step`, which runs until it is stopped or `limit_bytes` is spent.
 
-        def step() -> list[LogLine]:
-            lines = self.step()
+        Lines that it has not handed out when it ends come first in the reader's next use.
+        """
+
+        def step() -> Iterator[LogLine]:
+            with self._reading:
+                self._unclaimed.extend(self.step())
+            while self._unclaimed and not loop.is_stopped:
+                yield self._unclaimed.popleft()
             if self._selection.full:
                 loop.stop()
-            return lines
 
-        loop = Loop(step, interval=interval, sooner=lambda: math.inf if self._caught_up else 0)
+        loop = Loop(
+            step,
+            interval=interval,
+            sooner=lambda: math.inf if self._caught_up else 0,
+            put_back=self._unclaimed.appendleft,
+        )
         return loop
 
     def close(self) -> None:
@@ -127,6 +146,10 @@ class LogReader:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _take_unclaimed(self) -> Iterator[LogLine]:
+        while self._unclaimed:
+            yield self._unclaimed.popleft()
 
     def _open(self, *, final: bool) -> Cursor:
         if self._closed:
