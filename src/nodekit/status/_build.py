@@ -11,7 +11,7 @@ from nodekit._pod import Pod
 from nodekit._support.frozen import FrozenDict
 from nodekit.runtime import InspectedPod
 from nodekit.status._conditions import SCHEDULED, decide_conditions, ready_to_start_containers
-from nodekit.status._container_status import Waiting
+from nodekit.status._container_status import ContainerStatus, Waiting
 from nodekit.status._containers import Evidence
 from nodekit.status._history import KUBELET_CONDITIONS, keep_terminal_phase, keep_times
 from nodekit.status._phase import decide_phase
@@ -29,6 +29,7 @@ def build_status(
     started: Iterable[str] = (),
     ready: Iterable[str] = (),
     waiting: Mapping[str, Waiting] = FrozenDict(),
+    reported: object = None,
     terminal: bool = False,
     host_ips: Iterable[str] = (),
     settings: Settings = DEFAULTS,
@@ -42,6 +43,8 @@ def build_status(
         started: The containers whose startup probe has passed.
         ready: The containers whose readiness probe passes.
         waiting: Why containers could not be started, by name.
+        reported: A kubelet's own status of the pod. It adds to those three, for the runs that
+            it knows of.
         terminal: The pod has been stopped for good, so nothing restarts.
         host_ips: The node's addresses, the primary one first.
         settings: Which restart rules the kubelet knows.
@@ -49,13 +52,17 @@ def build_status(
     spec, own = Pod.from_object(pod), PodStatus.from_object(pod)
     old = own if previous is None else PodStatus.from_object(previous)
     _check_inspection(spec, inspected)
+    theirs = [] if reported is None else _of_current_runs(reported, inspected)
     evidence = Evidence(
         pod=spec,
         inspected=inspected,
         previous=old,
-        started={spec.container(name).name for name in _texts(started)},
-        ready={spec.container(name).name for name in _texts(ready)},
-        waiting={spec.container(name).name: state for name, state in waiting.items()},
+        started={spec.container(name).name for name in _texts(started)}
+        | {each.name for each in theirs if each.started},
+        ready={spec.container(name).name for name in _texts(ready)}
+        | {each.name for each in theirs if each.ready},
+        waiting={each.name: each.state for each in theirs if isinstance(each.state, Waiting)}
+        | {spec.container(name).name: state for name, state in waiting.items()},
         settings=settings,
     )
     node_ips = _texts(host_ips) or old.host_ips
@@ -99,6 +106,17 @@ def _check_inspection(pod: Pod, inspected: object) -> None:
     # A UID that nodekit made up says nothing of what the runtime calls the pod.
     if pod.declared_uid and inspected.uid != pod.uid:
         raise expected(f"the pod's UID, {pod.uid!r}", inspected.uid).within("inspected", "uid")
+
+
+def _of_current_runs(reported: object, inspected: InspectedPod) -> list[ContainerStatus]:
+    """That an earlier run was ready says nothing of its replacement."""
+    status = PodStatus.from_object(reported)
+    newest = {run.name: run.id for run in reversed(inspected.containers)}
+    return [
+        each
+        for each in status.init_container_statuses + status.container_statuses
+        if newest.get(each.name) in (None, each.container_id.rpartition("://")[2])
+    ]
 
 
 def _texts(items: Iterable[str]) -> tuple[str, ...]:

@@ -56,6 +56,7 @@ class StatusManager:
         started: Iterable[str] = (),
         ready: Iterable[str] = (),
         waiting: Mapping[str, Waiting] = FrozenDict(),
+        reported: object = None,
         terminal: bool = False,
     ) -> VersionedStatus | None:
         """Build a pod's status as `build_status` does. Return it if it changed, else `None`.
@@ -75,6 +76,7 @@ class StatusManager:
                 started=started,
                 ready=ready,
                 waiting=waiting,
+                reported=reported,
                 terminal=terminal,
                 host_ips=self._host_ips,
                 settings=self.settings,
