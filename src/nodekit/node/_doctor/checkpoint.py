@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 
 from nodekit._host import Host
@@ -41,15 +42,19 @@ def check_checkpoint(
     file = CheckpointFile(host, newest_version=config.newest_checkpoint_version if config else 3)
     subject = str(host.as_seen_inside(file.path))
     if not file.path.exists():
-        if settings and settings.policy is Policy.STATIC and file.path.parent.is_dir():
+        # A kubelet makes `pods` as it starts. Without it, this is only a place for a file's mount.
+        is_visible = os.path.isdir(host.kubelet / "pods" if host.is_live else host.kubelet)
+        if settings and settings.policy is Policy.STATIC and is_visible:
             yield Finding(
                 check="cpu-checkpoint",
                 subject=subject,
                 message="is missing, although the CPU manager's policy is static",
                 fix="drain the node and restart the kubelet, which will assign CPUs afresh",
             )
-        elif not file.path.parent.is_dir():
-            sentence = "there is no {directory}, so the CPU checkpoint is not checked"
+        elif not is_visible:
+            sentence = (
+                "the kubelet's {directory} is not visible, so the CPU checkpoint is not checked"
+            )
             yield Reason(
                 "no-kubelet-directory", sentence, directory=host.as_seen_inside(host.kubelet)
             )

@@ -35,12 +35,15 @@ def check_config(
     config: object, host: Host, topology: Topology, machine: qos.Machine
 ) -> tuple[KubeletConfig | None, list[Finding | Reason]]:
     """Return the configuration if a kubelet can be running on it, and what there is to say."""
-    config = own_config(host) if config is None else config
+    is_own = config is None
+    config = own_config(host) if is_own else config
     if as_inputs(config).is_empty:
         return None, [_NO_CONFIG]
     try:
         kubelet = _start(config, topology, machine)
     except ParseError as error:
+        if is_own and error.code == "unreadable":  # As from a pod that does not mount it.
+            return None, [Reason("config-unreadable", "{error}", error=str(error)), _NO_CONFIG]
         if error.code in _NOT_A_CONFIG:
             raise
         findings = list(map(_finding, error.problems))
