@@ -19,6 +19,7 @@ RUNS = {
     "config": ("test_config.py", "--smp 2"),
     "runtime": ("test_runtime.py", "--smp 2"),
     "gc": ("test_gc.py", "--smp 2"),
+    "contract": ("test_contract.py", "--smp 2"),
     "devices": (
         "test_devices.py",
         "--smp 2x2x1 --numa 2 --disk-serial data --disk-serial 6f1c2a9e-53b7-4d08-a",

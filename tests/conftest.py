@@ -12,6 +12,8 @@ from nodekit.cli import main
 from tests.archives import unpack
 from tests.wakeups import FakeMonitor
 
+pytest_plugins = ["nodekit.testing.fixtures"]
+
 # Every run tries the same examples, keeps none, and passes however slow the machine is.
 settings.register_profile(
     "nodekit",

@@ -1,5 +1,46 @@
-"""Builders and fakes for testing your own policies."""
+"""Builders and fakes for testing your own policies, with no root, sleep or network.
 
-from nodekit.testing._clock import FakeClock
+They work under any test runner. pytest fixtures are in `nodekit.testing.fixtures`.
+"""
 
-__all__ = ["FakeClock"]
+from typing import TYPE_CHECKING
+
+from nodekit._support.lazy import lazy_exports
+
+__all__ = [
+    "Call",
+    "ContractError",
+    "FakeClock",
+    "FakeHost",
+    "FakeRuntime",
+    "Workload",
+    "check_runtime",
+    "container",
+    "pod",
+    "pod_stats",
+    "sidecar",
+    "summary",
+    "topology",
+]
+
+if TYPE_CHECKING:
+    from nodekit.testing._clock import FakeClock
+    from nodekit.testing._contract import ContractError, Workload, check_runtime
+    from nodekit.testing._faults import Call
+    from nodekit.testing._host import FakeHost
+    from nodekit.testing._pods import container, pod, sidecar
+    from nodekit.testing._runtime import FakeRuntime
+    from nodekit.testing._summaries import pod_stats, summary
+    from nodekit.testing._topology import topology
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        "._clock",
+        "._pods",
+        "._summaries",
+        "._topology",
+        "._faults",
+        "._runtime",
+        "._contract",
+        "._host",
+    )

@@ -1,0 +1,117 @@
+"""What a fake runtime holds of one pod, and each change to that. All of it is pure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple
+
+import attrs
+
+from nodekit._errors import expected
+from nodekit.runtime._values import (
+    InspectedContainer,
+    InspectedPod,
+    InspectedSandbox,
+    ListedContainer,
+    ListedPod,
+    State,
+)
+
+KILLED, TERMINATED = 128 + 9, 128 + 15
+
+
+class Holding(NamedTuple):
+    pod: InspectedPod
+    listed: ListedPod
+    """Kept too, since a listing can say what an inspection cannot: a sandbox's unknown state."""
+
+
+def hold(pod: InspectedPod | ListedPod) -> Holding:
+    if isinstance(pod, ListedPod):
+        return Holding(_inspected(pod), pod)
+    if not isinstance(pod, InspectedPod):
+        raise expected("an InspectedPod or a ListedPod; start_pod() takes a pod", pod)
+    containers = tuple(ListedContainer(c.id, c.state, c.name) for c in pod.containers)
+    sandboxes = tuple(
+        ListedContainer(s.id, State.RUNNING if s.ready else State.EXITED) for s in pod.sandboxes
+    )
+    return Holding(pod, ListedPod(pod.uid, containers, sandboxes, pod.namespace, pod.name))
+
+
+def _inspected(pod: ListedPod) -> InspectedPod:
+    return InspectedPod(
+        uid=pod.uid,
+        namespace=pod.namespace,
+        name=pod.name,
+        sandboxes=tuple(
+            InspectedSandbox(id=s.id, ready=s.state == State.RUNNING) for s in pod.sandboxes
+        ),
+        containers=tuple(
+            InspectedContainer(id=c.id, name=c.name, state=c.state) for c in pod.containers
+        ),
+    )
+
+
+def as_in_inventory(pod: InspectedPod) -> InspectedPod:
+    """A real inventory lacks what only a status tells, so no test may come to rely on that."""
+    containers = tuple(
+        InspectedContainer(
+            id=c.id,
+            name=c.name,
+            state=c.state,
+            sandbox_id=c.sandbox_id,
+            restart_count=c.restart_count,
+            created_at=c.created_at,
+            image=c.image,
+            image_ref=c.image_ref,
+            image_id=c.image_id,
+        )
+        for c in pod.containers
+    )
+    sandboxes = tuple(attrs.evolve(sandbox, ips=()) for sandbox in pod.sandboxes)
+    return attrs.evolve(pod, ips=(), sandboxes=sandboxes, containers=containers)
+
+
+def with_exits(
+    pod: InspectedPod,
+    is_chosen: Callable[[InspectedContainer], bool],
+    exit_code: int,
+    wall_time: datetime,
+    reason: str | None = None,
+    message: str = "",
+) -> InspectedPod:
+    def ended(run: InspectedContainer) -> InspectedContainer:
+        if run.state is not State.RUNNING or not is_chosen(run):
+            return run
+        return attrs.evolve(
+            run,
+            state=State.EXITED,
+            finished_at=wall_time,
+            exit_code=exit_code,
+            reason=reason or ("Error" if exit_code else "Completed"),
+            message=message,
+        )
+
+    return attrs.evolve(pod, containers=tuple(map(ended, pod.containers)))
+
+
+def with_stopped_sandbox(pod: InspectedPod, id: str, wall_time: datetime) -> InspectedPod:
+    sandboxes = tuple(
+        attrs.evolve(s, ready=False, ips=()) if s.id == id else s for s in pod.sandboxes
+    )
+    pod = with_exits(pod, lambda run: run.sandbox_id == id, KILLED, wall_time)
+    return attrs.evolve(pod, sandboxes=sandboxes, ips=() if sandboxes[0].id == id else pod.ips)
+
+
+def without_container(pod: InspectedPod, id: str) -> InspectedPod:
+    return attrs.evolve(pod, containers=tuple(c for c in pod.containers if c.id != id))
+
+
+def without_sandbox(pod: InspectedPod, id: str) -> InspectedPod:
+    return attrs.evolve(
+        pod,
+        ips=() if pod.sandboxes[0].id == id else pod.ips,
+        sandboxes=tuple(s for s in pod.sandboxes if s.id != id),
+        containers=tuple(c for c in pod.containers if c.sandbox_id != id),
+    )

@@ -1,0 +1,214 @@
+"""A node on disk."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from nodekit._duration import Duration, DurationLike
+from nodekit._errors import expected
+from nodekit._host import Host
+from nodekit._pod import Pod
+from nodekit._quantity import QuantityLike
+from nodekit.cgroups import Driver
+from nodekit.cpumanager import Topology
+from nodekit.node import Node, explain
+from nodekit.testing import _pods, _topology
+from nodekit.testing._load import Load
+from nodekit.testing._mirror import Mirror
+from nodekit.testing._summaries import percent, size
+from nodekit.testing._world import World
+
+_HEADER = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+_MAX_PIDS = 32768
+
+
+class _Disk:
+    """What changes, since a `Host` is frozen."""
+
+    def __init__(self, root: Path, world: World) -> None:
+        self.lock, self._mirror = threading.RLock(), Mirror(root)
+        self.show(world)
+
+    def show(self, world: World) -> None:
+        self._mirror.show(world.files())
+        self.world = world
+
+
+class FakeHost(Host):
+    """A `Host` whose /sys, /proc and kubelet directory are plain files that a test controls.
+
+    It is a healthy node: pods are admitted, and their cgroups, OOM scores and CPU checkpoint
+    are written, as a kubelet would. No limit is enforced. Any thread may use it.
+
+    Args:
+        root: An empty or new directory.
+        topology: By default, four cores of two threads.
+        memory_bytes: Its memory, which the kernel counts in whole KiB.
+        swap_bytes: Its swap.
+        cgroup_version: 1 or 2.
+        driver: By default the configuration's, or else `cgroupfs`.
+        config: The fields of the kubelet's configuration file.
+    """
+
+    _disk: _Disk
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        *,
+        topology: Topology | None = None,
+        memory_bytes: QuantityLike = "8Gi",
+        swap_bytes: QuantityLike = 0,
+        cgroup_version: int = 2,
+        driver: Driver | str | None = None,
+        config: Mapping[str, object] | None = None,
+    ) -> None:
+        super().__init__(Path(root).absolute())
+        if os.path.lexists(self.root) and (not self.root.is_dir() or any(self.root.iterdir())):
+            raise expected("an empty or new directory", str(root), code="not-empty").within("root")
+        if config is not None and not isinstance(config, Mapping):
+            raise expected("fields such as {'maxPods': 250}", config).within("config")
+        document = {**_HEADER, **(config or {})}
+        document |= {"cgroupDriver": str(Driver(driver))} if driver else {}
+        node = _node(
+            topology or _topology.topology(), memory_bytes, swap_bytes, cgroup_version, document
+        )
+        world = World(document=document, explanation=explain([], node))
+        object.__setattr__(self, "_disk", _Disk(self.root, world))
+
+    @property
+    def pods(self) -> list[Pod]:
+        """The running pods, with their containers' ids, as the kubelet would serve them."""
+        return self._disk.world.pods
+
+    def add_pod(self, pod: object, *, memory_bytes: QuantityLike = 0) -> Pod:
+        """Admit and start a pod, or `pod(name)`, with one process in each container.
+
+        `memory_bytes` is its first container's working set. Init containers have finished.
+
+        Raises:
+            NodekitError: With the code `rejected`, if the kubelet would refuse it or would
+                preempt for it. Nothing has changed then.
+        """
+        new = Pod.from_object(_pods.pod(pod) if isinstance(pod, str) else pod)
+        load = Load(memory_bytes=size(memory_bytes, "memory_bytes"), processes=1)
+        with self._disk.lock:
+            world, before = self._disk.world, self._disk.world.explanation
+            world = world.running([*world.pods, new], before.node, before.cpu_state)
+            started = next(each for each in world.pods if each.uid == new.uid)
+            self._disk.show(world.loaded(str(started.containers[0].id), load))
+        return started
+
+    def remove_pod(self, pod: object) -> None:
+        """Remove a pod, given as itself or by name, with its cgroups, usage and CPUs."""
+        with self._disk.lock:
+            world, before, uid = self._disk.world, self._disk.world.explanation, self._find(pod).uid
+            rest = [each for each in world.pods if each.uid != uid]
+            self._disk.show(world.running(rest, before.node, before.cpu_state.without(uid)))
+
+    def set_usage(
+        self,
+        pod: object = None,
+        *,
+        container: str | None = None,
+        memory_bytes: QuantityLike | None = None,
+        cache_bytes: QuantityLike | None = None,
+        swap_bytes: QuantityLike | None = None,
+        cpu_time: DurationLike | None = None,
+        processes: int | None = None,
+        pages_scanned: int | None = None,
+        oom_kills: int | None = None,
+        pressure_percent: float | None = None,
+    ) -> None:
+        """Change what one container uses. Its pod and the node follow. What is not given stays.
+
+        Args:
+            pod: The pod or its name. Without one, this is what runs outside all pods.
+            container: By default, the pod's first.
+            memory_bytes: The working set.
+            cache_bytes: Inactive page cache, which is usage but not working set.
+            swap_bytes: Swap in use.
+            cpu_time: All the CPU time so far.
+            processes: How many there are.
+            pages_scanned: How many pages reclaim has looked at so far.
+            oom_kills: How many there have been.
+            pressure_percent: The share of time stalled on memory. Only cgroup v2 shows it.
+                Each cgroup above shows the highest figure below it.
+        """
+        counts = {
+            "memory_bytes": memory_bytes,
+            "cache_bytes": cache_bytes,
+            "swap_bytes": swap_bytes,
+            "processes": processes,
+            "pages_scanned": pages_scanned,
+            "oom_kills": oom_kills,
+        }
+        changes: dict[str, Any] = {k: size(n, k) for k, n in counts.items() if n is not None}
+        if cpu_time is not None:
+            changes["cpu_ns"] = size(round(Duration(cpu_time).seconds * 1e9), "cpu_time")
+        if pressure_percent is not None:
+            changes["pressure_percent"] = percent(pressure_percent)
+        if changes.get("processes", 0) > _MAX_PIDS:
+            raise expected(f"at most {_MAX_PIDS}", processes).within("processes")
+        with self._disk.lock:
+            world, id = self._disk.world, self._container_id(pod, container)
+            self._disk.show(world.loaded(id, attrs.evolve(world.loads.get(id, Load()), **changes)))
+
+    def set_machine(
+        self, *, topology: Topology | None = None, memory_bytes: QuantityLike | None = None
+    ) -> None:
+        """Change the hardware. The pods are admitted again, as if the checkpoint had been deleted.
+
+        Raises:
+            NodekitError: With the code `rejected`, if a pod no longer fits.
+        """
+        with self._disk.lock:
+            world, old = self._disk.world, self._disk.world.explanation.node
+            node = _node(
+                topology or old.topology,
+                old.machine.memory_bytes if memory_bytes is None else memory_bytes,
+                old.machine.swap_bytes,
+                old.machine.cgroup_version,
+                world.document,
+            )
+            self._disk.show(world.running(world.pods, node, None))
+
+    def _find(self, pod: object) -> Pod:
+        key = pod if isinstance(pod, str) else Pod.from_object(pod).uid
+        found = [each for each in self.pods if key in (each.uid, each.name, each.full_name)]
+        if len(found) != 1:
+            names = ", ".join(each.full_name for each in self.pods) or "it has none"
+            raise expected(f"exactly one of the host's pods ({names})", key, code="unknown-pod")
+        return found[0]
+
+    def _container_id(self, pod: object, name: str | None) -> str:
+        if pod is None:
+            if name is not None:
+                raise expected("a pod too, with a container", name)
+            return ""
+        known = self._find(pod)
+        if id := (known.containers[0] if name is None else known.container(name)).id:
+            return id
+        raise expected("a running container; init containers have finished", name)
+
+
+def _node(
+    topology: Topology,
+    memory_bytes: QuantityLike,
+    swap_bytes: QuantityLike,
+    version: int,
+    document: Mapping[str, object],
+) -> Node:
+    if not isinstance(topology, Topology):
+        raise expected("a Topology, as topology() gives", topology).within("topology")
+    memory = size(memory_bytes, "memory_bytes") // 1024 * 1024
+    swap = size(swap_bytes, "swap_bytes") // 1024 * 1024
+    node = Node.synthetic(topology, memory_bytes=memory, config=document, cgroup_version=version)
+    machine = attrs.evolve(node.machine, swap_bytes=swap, max_pids=_MAX_PIDS)
+    return attrs.evolve(node, machine=machine)

@@ -1,0 +1,104 @@
+"""Pods in one line. They are plain dicts, so a test can change, break or save them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from nodekit._errors import expected
+from nodekit._pod.pod import _derive_uid
+from nodekit._support.spelling import closest
+from nodekit.manifests._schema import CONTAINER, POD_SPEC, Level
+
+Amounts: TypeAlias = str | Mapping[str, str | int | float]
+
+
+def container(
+    name: str = "app", *, requests: Amounts = "", limits: Amounts = "", **fields: object
+) -> dict[str, Any]:
+    """Return a container. Other keywords are its fields, such as `livenessProbe`.
+
+    >>> container("db", limits="cpu=2 memory=1Gi")["resources"]
+    {'requests': {}, 'limits': {'cpu': '2', 'memory': '1Gi'}}
+    """
+    _check_names(fields, CONTAINER, "a container")
+    return {"name": name, "resources": resources(requests, limits), **fields}
+
+
+def sidecar(
+    name: str = "proxy", *, requests: Amounts = "", limits: Amounts = "", **fields: object
+) -> dict[str, Any]:
+    """Return a container that keeps running, for a pod's `initContainers`."""
+    return container(name, requests=requests, limits=limits, **fields) | {"restartPolicy": "Always"}
+
+
+def pod(
+    name: str = "web",
+    *,
+    requests: Amounts = "",
+    limits: Amounts = "",
+    namespace: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    metadata: Mapping[str, object] | None = None,
+    status: Mapping[str, object] | None = None,
+    **spec: object,
+) -> dict[str, Any]:
+    """Return a pod as the API serves it, with a UID made from its name.
+
+    >>> from nodekit import Pod
+    >>> print(Pod.from_object(pod("db", limits="cpu=2 memory=1Gi", priority=1000)).qos_class)
+    Guaranteed
+
+    Args:
+        name: Its name.
+        requests: Those of its one container, `app`: text such as `cpu=1 memory=1Gi`, or a mapping.
+        limits: Likewise.
+        namespace: By default none is written, which reads as `default`.
+        labels: Its labels.
+        metadata: More of its metadata, such as `annotations` or another `uid`.
+        status: Its status.
+        **spec: Fields of its spec. `containers` takes the place of `app`.
+    """
+    _check_names(spec, POD_SPEC, "a pod's spec")
+    if "containers" in spec and (requests or limits):
+        raise expected("them on each container, since `containers` is given", requests or limits)
+    own: dict[str, object] = {"name": name, "uid": uid_for(name, namespace or "default")}
+    own |= {"namespace": namespace} if namespace else {}
+    own |= {"labels": dict(labels)} if labels else {}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {**own, **(metadata or {})},
+        "spec": {"containers": [container(requests=requests, limits=limits)], **spec},
+        "status": dict(status or {}),
+    }
+
+
+def uid_for(name: str, namespace: str = "default") -> str:
+    """`uid-NAME` reads best, but the kubelet finds no cgroup whose UID has `pod` or a dot in it."""
+    if namespace == "default" and re.fullmatch(r"(?!.*pod)[A-Za-z0-9-]{0,63}", str(name)):
+        return f"uid-{name}"
+    return _derive_uid(f"{namespace}/{name}")
+
+
+def resources(requests: Amounts = "", limits: Amounts = "") -> dict[str, Any]:
+    return {"requests": amounts(requests), "limits": amounts(limits)}
+
+
+def amounts(given: Amounts) -> dict[str, Any]:
+    """The values are left as written, so that a test can hand a bad one to its own code."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    if not isinstance(given, str) or any(item.count("=") != 1 for item in given.split()):
+        raise expected("amounts such as 'cpu=500m memory=1Gi'", given)
+    return dict(item.split("=") for item in given.split())
+
+
+def _check_names(fields: Mapping[str, object], level: Level, what: str) -> None:
+    """Readers pass over an unknown field, and the test would then pass for the wrong reason."""
+    for name in fields:
+        if name not in level.accepted:
+            guess = closest(name, [*sorted(level.real), "requests", "limits"])
+            hint = f", such as {guess}" if guess else ""
+            raise expected(f"a field of {what}{hint}", name, code="unknown-field")

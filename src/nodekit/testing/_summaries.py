@@ -1,0 +1,137 @@
+"""Usage in one line, as plain dicts in the shape of the kubelet's `/stats/summary`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from nodekit._errors import ParseError, expected
+from nodekit._pod import Pod
+from nodekit._quantity import QuantityLike
+from nodekit._support import scalars
+from nodekit.testing._pods import uid_for
+
+_RAW_FIELDS = {"podRef", "cpu", "memory", "swap", "io", "containers", "volume"}
+_RAW_FIELDS |= {"ephemeral-storage", "process_stats", "network"}
+
+
+def pod_stats(
+    pod: object,
+    *,
+    memory_bytes: QuantityLike = 0,
+    swap_bytes: QuantityLike | None = None,
+    disk_bytes: QuantityLike | None = None,
+    processes: int | None = None,
+    pressure_percent: float | None = None,
+    **fields: object,
+) -> dict[str, Any]:
+    """Return one pod's entry for `summary`.
+
+    Args:
+        pod: The pod, or the name that was given to `pod()`.
+        memory_bytes: Its working set.
+        swap_bytes: The swap that it uses.
+        disk_bytes: The size of its first container's writable layer, which is all its disk use.
+        processes: How many it has.
+        pressure_percent: The share of time in which all its tasks stall on memory.
+        **fields: Parts of the entry as the kubelet writes them, such as `volume`. They win.
+    """
+    for name, part in fields.items():
+        if name not in _RAW_FIELDS or not isinstance(part, Mapping | list | None):
+            raise expected("an option such as memory_bytes, or a part of a pod's stats", name)
+    if isinstance(pod, str):
+        reference, first = {"name": pod, "namespace": "default", "uid": uid_for(pod)}, "app"
+    else:
+        known = Pod.from_object(pod)
+        reference = {"name": known.name, "namespace": known.namespace, "uid": known.uid}
+        first = known.containers[0].name
+    memory = {"workingSetBytes": size(memory_bytes, "memory_bytes"), **_psi(pressure_percent)}
+    entry: dict[str, object] = {"podRef": reference, "memory": memory}
+    if swap_bytes is not None:
+        entry["swap"] = {"swapUsageBytes": size(swap_bytes, "swap_bytes")}
+    if disk_bytes is not None:
+        used = size(disk_bytes, "disk_bytes")
+        entry["containers"] = [{"name": first, "rootfs": {"usedBytes": used}}]
+        entry["ephemeral-storage"] = {"usedBytes": used}
+    if processes is not None:
+        entry["process_stats"] = {"process_count": size(processes, "processes")}
+    return entry | fields
+
+
+def summary(
+    *entries: Mapping[str, object],
+    available_memory_bytes: QuantityLike | None = None,
+    available_disk_bytes: QuantityLike | None = None,
+    available_pids: int | None = None,
+    pressure_percent: float | None = None,
+    memory_bytes: QuantityLike = "8Gi",
+    disk_bytes: QuantityLike = "100Gi",
+    max_pids: int = 32768,
+    wall_time: datetime | None = None,
+    **working_sets: QuantityLike,
+) -> dict[str, Any]:
+    """Return a node's usage. What is not given is unknown, and so crosses no threshold.
+
+    >>> stats = summary(web="1Gi", db="2Gi", available_memory_bytes="100Mi")
+    >>> stats["node"]["memory"]
+    {'availableBytes': 104857600, 'workingSetBytes': 8485076992}
+
+    Args:
+        *entries: Pods' usage, from `pod_stats`.
+        available_memory_bytes: The signal `memory.available`.
+        available_disk_bytes: The signal `nodefs.available`.
+        available_pids: The signal `pid.available`.
+        pressure_percent: The share of time in which all the node's tasks stall on memory.
+        memory_bytes: The node's capacity, which a percentage threshold is taken of.
+        disk_bytes: Likewise.
+        max_pids: Likewise.
+        wall_time: When the node was measured. Without it, the reading always counts as fresh.
+        **working_sets: More pods, each as its name and its working set.
+    """
+    node: dict[str, dict[str, object]] = {}
+    if available_memory_bytes is not None:
+        free, total = _share(available_memory_bytes, memory_bytes, "memory_bytes")
+        node["memory"] = {"availableBytes": free, "workingSetBytes": total - free}
+    if pressure_percent is not None:
+        node.setdefault("memory", {}).update(_psi(pressure_percent))
+    if available_disk_bytes is not None:
+        free, total = _share(available_disk_bytes, disk_bytes, "disk_bytes")
+        node["fs"] = {"availableBytes": free, "capacityBytes": total, "usedBytes": total - free}
+    if available_pids is not None:
+        free, total = _share(available_pids, max_pids, "max_pids")
+        node["rlimit"] = {"maxpid": total, "curproc": total - free}
+    for part in node.values():
+        part.update({"time": wall_time.isoformat()} if wall_time else {})
+    for name in working_sets:
+        if "_" in name:  # No pod's name has one.
+            raise expected("a pod's name, or an option such as available_memory_bytes", name)
+    named = (pod_stats(name, memory_bytes=used) for name, used in working_sets.items())
+    return {"node": node, "pods": [*entries, *named]}
+
+
+def size(value: QuantityLike, name: str) -> int:
+    try:
+        return scalars.amount(value).value
+    except ParseError as error:
+        raise error.within(name) from None
+
+
+def percent(value: float) -> float:
+    if not 0 <= scalars.number(value) <= 100:
+        raise expected("0 to 100", value).within("pressure_percent")
+    return float(value)
+
+
+def _share(available: QuantityLike, capacity: QuantityLike, name: str) -> tuple[int, int]:
+    free, total = size(available, f"what is available of {name}"), size(capacity, name)
+    if free > total:
+        raise expected(f"no more to be available than {name}, which is {capacity}", available)
+    return free, total
+
+
+def _psi(stalled: float | None) -> dict[str, object]:
+    if stalled is None:
+        return {}
+    averages = dict.fromkeys(("avg10", "avg60", "avg300"), percent(stalled))
+    return {"psi": {"some": averages, "full": dict(averages)}}

@@ -1,0 +1,40 @@
+"""pytest fixtures. To have them, set `pytest_plugins = ["nodekit.testing.fixtures"]`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pytest
+
+from nodekit import testing
+
+__all__ = ["each_fake_host", "fake_clock", "fake_host", "fake_runtime"]
+
+
+@pytest.fixture
+def fake_clock() -> testing.FakeClock:
+    """A `FakeClock` at 0."""
+    return testing.FakeClock()
+
+
+@pytest.fixture
+def fake_runtime(fake_clock: testing.FakeClock) -> Iterator[testing.FakeRuntime]:
+    """An empty `FakeRuntime` on `fake_clock`. Calls that still hang at the end are released."""
+    with testing.FakeRuntime(clock=fake_clock) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def fake_host(tmp_path_factory: pytest.TempPathFactory) -> testing.FakeHost:
+    """A `FakeHost` with 8 CPUs, 8Gi, cgroup v2 and no pods."""
+    return testing.FakeHost(tmp_path_factory.mktemp("host"))
+
+
+@pytest.fixture(params=["v1-cgroupfs", "v1-systemd", "v2-cgroupfs", "v2-systemd"])
+def each_fake_host(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> testing.FakeHost:
+    """Like `fake_host`, but the test runs under each cgroup version and driver."""
+    version, driver = request.param.removeprefix("v").split("-")
+    root = tmp_path_factory.mktemp("host")
+    return testing.FakeHost(root, cgroup_version=int(version), driver=driver)
