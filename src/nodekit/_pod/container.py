@@ -29,8 +29,11 @@ class ContainerKind(Choice):
     """When a container runs. A sidecar is an init container with `restartPolicy: Always`."""
 
     APP = "app"
+    """Starts once the init containers have finished."""
     INIT = "init"
+    """Runs to its end before the next container starts."""
     SIDECAR = "sidecar"
+    """Starts among the init containers, and keeps running."""
 
 
 @attrs.frozen
@@ -38,27 +41,37 @@ class Container:
     """A container's name and resources. Inside a `Pod`, they have had their defaults applied."""
 
     name: str
+    """Unique within its pod."""
     requests: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list, kw_only=True)
+    """What its spec requests. Inside a `Pod`, a limit without a request is one too."""
     limits: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list, kw_only=True)
+    """The limits of its spec."""
     kind: ContainerKind = attrs.field(
         default=ContainerKind.APP, converter=ContainerKind, kw_only=True
     )
+    """Whether it is an app container, an init container or a sidecar."""
     allocated: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list, kw_only=True)
     """The requests that the kubelet has granted, from the status. A resize can lag the spec."""
     id: str | None = attrs.field(default=None, kw_only=True)
     """The runtime's id for it while it runs, from the status, without the runtime's prefix."""
     image: str = attrs.field(default="", kw_only=True)
+    """The image, as the spec names it."""
     mounts: tuple[Mount, ...] = attrs.field(default=(), kw_only=True)
+    """Its `volumeMounts`."""
     restart_policy: RestartPolicy | None = attrs.field(
         default=None, converter=attrs.converters.optional(RestartPolicy), kw_only=True
     )
     """Its own `restartPolicy`, unless that only marks it as a sidecar."""
     restart_rules: tuple[RestartRule, ...] = attrs.field(default=(), kw_only=True)
+    """Its `restartPolicyRules`, in order."""
     running_limits: ResourceList | None = attrs.field(default=None, kw_only=True)
     """The limits that its status reports. During a resize they lag behind `limits`."""
     startup_probe: ProbeSpec | None = attrs.field(default=None, kw_only=True)
+    """Its `startupProbe`, if it has one."""
     liveness_probe: ProbeSpec | None = attrs.field(default=None, kw_only=True)
+    """Its `livenessProbe`, if it has one."""
     readiness_probe: ProbeSpec | None = attrs.field(default=None, kw_only=True)
+    """Its `readinessProbe`, if it has one."""
     started: bool = attrs.field(default=False, kw_only=True)
     """Whether its status says that the run called `id` is past its startup probe."""
 

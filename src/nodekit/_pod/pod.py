@@ -61,41 +61,61 @@ class Pod:
     """
 
     name: str
+    """`metadata.name`, or else `generateName`, or else `unnamed`."""
     namespace: str = "default"
+    """`metadata.namespace`."""
     declared_uid: str | None = attrs.field(default=None, alias="uid")
     """`metadata.uid`, which a manifest usually lacks."""
     labels: Mapping[str, str] = attrs.field(default=FrozenDict(), converter=_texts)
+    """`metadata.labels`."""
     annotations: Mapping[str, str] = attrs.field(default=FrozenDict(), converter=_texts)
+    """`metadata.annotations`."""
 
     containers: tuple[Container, ...] = attrs.field(converter=_containers)
+    """The app containers."""
     init_containers: tuple[Container, ...] = attrs.field(default=(), converter=_containers)
+    """The init containers and sidecars, in starting order."""
     resources: Resources | None = None
     """The pod-level `spec.resources`."""
     overhead: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list)
+    """What its runtime class adds to its containers' needs."""
     volumes: tuple[Volume, ...] = attrs.field(default=(), converter=_volumes)
+    """Those of its volumes that may use the node's disk or memory."""
     tolerations: tuple[Toleration, ...] = attrs.field(default=(), converter=_tolerations)
+    """`spec.tolerations`."""
     priority: int | None = None
+    """`spec.priority`. `from_object` does not derive it from the class name."""
     priority_class_name: str | None = None
+    """`spec.priorityClassName`."""
     termination_grace_seconds: int | None = None
+    """`spec.terminationGracePeriodSeconds`."""
     node_name: str | None = None
+    """The node that it is bound to."""
     restart_policy: RestartPolicy = attrs.field(
         default=RestartPolicy.ALWAYS, converter=RestartPolicy
     )
+    """`spec.restartPolicy`."""
     readiness_gates: tuple[str, ...] = ()
     """The types of the conditions that have to hold for it to be ready."""
     host_network: bool = False
+    """Whether it shares the node's network."""
     generation: int = 0
+    """`metadata.generation`, or 0."""
     is_deleted: bool = False
     """Whether it has a `deletionTimestamp`."""
 
     phase: str | None = None
+    """`status.phase`."""
     status_reason: str | None = None
+    """`status.reason`, such as `Evicted`."""
     status_message: str | None = None
+    """`status.message`."""
     true_conditions: frozenset[str] = frozenset()
     """The types of the status conditions that hold."""
     status_qos_class: QoSClass | None = attrs.field(
         default=None, converter=attrs.converters.optional(QoSClass)
     )
+    """`status.qosClass`, which a manifest lacks."""
 
     uid: str = attrs.field(init=False, repr=False, eq=False, alias="_uid")
     """The UID that the node uses: the declared one, a mirror pod's static pod's, or else one
@@ -109,7 +129,9 @@ class Pod:
     limits: ResourceList = attrs.field(init=False, repr=False, eq=False)
     """The effective limits. A container without a limit adds nothing to them."""
     qos_class: QoSClass = attrs.field(init=False, repr=False, eq=False)
+    """The class in its status if there is one, and otherwise the one that its spec gives."""
     qos_reason: Reason = attrs.field(init=False, repr=False, eq=False)
+    """The first fact that settles its class."""
 
     def __attrs_post_init__(self) -> None:
         given = [*map(_as_init, self.init_containers), *self.containers]

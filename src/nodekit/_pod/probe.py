@@ -24,25 +24,43 @@ _MAX_EXPANSION = 128 << 10  # What Linux allows one argument.
 
 
 class HTTPGet(NamedTuple):
+    """A probe's `httpGet`: a request that has to get a status from 200 to 399."""
+
     port: int
+    """The port's number."""
     path: str = "/"
+    """The path, with any query."""
     host: str = ""
+    """Empty for the pod's address."""
     scheme: str = "http"
+    """`http` or `https`."""
     headers: tuple[tuple[str, str], ...] = ()
+    """Names and values, in order."""
 
 
 class TCPSocket(NamedTuple):
+    """A probe's `tcpSocket`: a connection that has to open."""
+
     port: int
+    """The port's number."""
     host: str = ""
+    """Empty for the pod's address."""
 
 
 class GRPC(NamedTuple):
+    """A probe's `grpc`: a health check that has to answer `SERVING`."""
+
     port: int
+    """The port's number."""
     service: str = ""
+    """Empty for the server as a whole."""
 
 
 class Exec(NamedTuple):
+    """A probe's `exec`: a command in the container that has to exit with 0."""
+
     command: tuple[str, ...]
+    """Its words, with `$(NAME)` expanded."""
 
 
 Action = HTTPGet | TCPSocket | GRPC | Exec
@@ -54,12 +72,19 @@ class ProbeSpec(NamedTuple):
     action: Action | None
     """`None` if it cannot be run. `problem` then says why."""
     initial_delay_seconds: int = 0
+    """How long after the container's start it first runs."""
     period_seconds: int = 10
+    """How often it runs."""
     timeout_seconds: int = 1
+    """How long one run may take."""
     success_threshold: int = 1
+    """How many successes in a row count as passing."""
     failure_threshold: int = 3
+    """How many failures in a row count as failing."""
     termination_grace_seconds: int | None = None
+    """Replaces the pod's grace period when this probe ends the container."""
     problem: str = ""
+    """What is wrong with the spec, or empty."""
 
 
 def read_probe(container: Fields, name: str) -> ProbeSpec:

@@ -16,8 +16,11 @@ class QoSClass(Choice):
     """How firmly a pod's resources are promised."""
 
     GUARANTEED = "Guaranteed"
+    """CPU and memory are limited throughout, and the requests equal the limits."""
     BURSTABLE = "Burstable"
+    """Some CPU or memory is requested or limited, but the pod is not Guaranteed."""
     BEST_EFFORT = "BestEffort"
+    """No CPU or memory is requested or limited."""
 
 
 def classify(

@@ -42,10 +42,12 @@ class ResourceList(FrozenDict[str, Quantity]):
 
     @property
     def milli_cpu(self) -> int:
+        """The `cpu` entry in thousandths of a CPU, rounded up, or 0."""
         return self.get("cpu", ZERO).milli_value
 
     @property
     def memory_bytes(self) -> int:
+        """The `memory` entry in bytes, rounded up, or 0."""
         return self.get("memory", ZERO).value
 
     @property
@@ -64,6 +66,7 @@ class ResourceList(FrozenDict[str, Quantity]):
         return ResourceList(total)
 
     def to_dict(self) -> dict[str, str]:
+        """Return each amount as Kubernetes writes it, ready for JSON."""
         return {name: str(amount) for name, amount in self.items()}
 
 
@@ -79,7 +82,9 @@ class Resources:
     """A pod's own `spec.resources` block."""
 
     requests: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list)
+    """What the pod requests as a whole."""
     limits: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list)
+    """What its containers may use together."""
 
 
 def read_resource_list(fields: Fields, name: str) -> ResourceList:

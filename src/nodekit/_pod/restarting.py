@@ -10,9 +10,14 @@ from nodekit._support.fields import Fields
 
 
 class RestartPolicy(Choice):
+    """When a container that has ended is started again."""
+
     ALWAYS = "Always"
+    """After any exit."""
     ON_FAILURE = "OnFailure"
+    """After an exit code other than 0."""
     NEVER = "Never"
+    """Not at all."""
 
 
 class _Operator(Choice):
@@ -20,20 +25,26 @@ class _Operator(Choice):
     NOT_IN = "NotIn"
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class RestartRule:
     """One entry of `restartPolicyRules`."""
 
     exit_codes: frozenset[int]
+    """The codes that it lists."""
     negated: bool = False
+    """Whether it applies to all other codes instead (`NotIn`)."""
+    action: str = "Restart"
+    """`Restart`, or `RestartAllContainers` for the whole pod. Newer releases may add others."""
 
     def matches(self, exit_code: int) -> bool:
+        """Return whether the rule applies after this exit code."""
         return (exit_code in self.exit_codes) != self.negated
 
 
 def read_restart_rule(rule: Fields) -> RestartRule:
     codes = rule.child("exitCodes")
     return RestartRule(
-        frozenset(codes.sequence("values", scalars.integer) or ()),
+        exit_codes=frozenset(codes.sequence("values", scalars.integer) or ()),
         negated=codes.get("operator", _Operator) is _Operator.NOT_IN,
+        action=rule.get("action", scalars.text) or "Restart",
     )

@@ -13,9 +13,13 @@ class Toleration:
     """One entry of `spec.tolerations`. An empty key or effect matches any."""
 
     key: str = ""
+    """The taint's key."""
     operator: str = "Equal"
+    """`Equal`, or `Exists` for any value."""
     value: str = ""
+    """The taint's value, for `Equal`."""
     effect: str = ""
+    """`NoSchedule`, `PreferNoSchedule` or `NoExecute`."""
 
     def tolerates(self, key: str, *, effect: str, value: str = "") -> bool:
         """Return whether this matches a taint."""

@@ -18,21 +18,28 @@ class Volume:
     """A volume that may use the node's own disk or memory. Others are not kept."""
 
     name: str
+    """What mounts call it."""
     source: str = attrs.field(default="emptyDir", kw_only=True)
     """`emptyDir`, `hostPath`, `configMap` or `gitRepo`."""
     medium: str = attrs.field(default="", kw_only=True)
+    """An `emptyDir`'s medium, such as `Memory`. Empty for the node's disk."""
     size_limit: Quantity | None = attrs.field(
         default=None, converter=attrs.converters.optional(scalars.amount), kw_only=True
     )
+    """An `emptyDir`'s `sizeLimit`."""
 
 
 class Mount(NamedTuple):
     """One entry of a container's `volumeMounts`."""
 
     name: str
+    """The volume's name."""
     path: str
+    """Where the container sees it."""
     read_only: bool = False
+    """Whether the container is kept from writing to it."""
     recursive_read_only: str = ""
+    """`Disabled`, `IfPossible` or `Enabled`. Empty if unset, or if the mount is writable."""
 
 
 def read_mount(mount: Fields) -> Mount:
