@@ -17,7 +17,6 @@ __all__ = [
     "Settings",
     "container_values",
     "find_orphans",
-    "kubepods_values",
     "level_cgroups",
     "milli_cpu_to_quota",
     "milli_cpu_to_shares",
@@ -45,7 +44,7 @@ if TYPE_CHECKING:
     from nodekit.qos._allocatable import Allocatable, node_allocatable
     from nodekit.qos._container import container_values
     from nodekit.qos._enforce import find_orphans, plan_cgroups, wanted_cgroups
-    from nodekit.qos._levels import Levels, kubepods_values, level_cgroups
+    from nodekit.qos._levels import Levels, level_cgroups
     from nodekit.qos._machine import Machine, read_machine
     from nodekit.qos._oom import OOMScore, oom_score_adj
     from nodekit.qos._pod import Cgroup, pod_cgroup

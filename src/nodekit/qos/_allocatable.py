@@ -21,7 +21,9 @@ class Allocatable:
     """A node's `status.capacity` and `status.allocatable`, and what lies between them."""
 
     capacity: ResourceList
+    """All that the machine has."""
     reserved: ResourceList
+    """What is kept for the system and for Kubernetes' daemons."""
     eviction_margin: ResourceList
     """What the hard eviction thresholds keep free."""
     allocatable: ResourceList
@@ -33,6 +35,7 @@ class Allocatable:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the four lists, ready for JSON."""
         return {name: part.to_dict() for name, part in attrs.asdict(self, recurse=False).items()}
 
 

@@ -25,10 +25,14 @@ class Levels:
     """The cgroups that hold pods. Guaranteed pods sit directly in `kubepods`."""
 
     kubepods: Cgroup
+    """The parent of all pods, and of the other two levels."""
     burstable: Cgroup
+    """The parent of Burstable pods."""
     besteffort: Cgroup
+    """The parent of BestEffort pods."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the three cgroups, ready for JSON."""
         return {name: part.to_dict() for name, part in attrs.asdict(self, recurse=False).items()}
 
 
@@ -48,8 +52,9 @@ def kubepods_values(machine: Machine, *, settings: Settings = DEFAULTS) -> Cgrou
 
 
 def level_cgroups(pods: object, machine: Machine, *, settings: Settings = DEFAULTS) -> Levels:
-    """Return the three levels as the kubelet keeps them while it has these pods. Finished ones
-    do not count.
+    """Return the three levels as the kubelet keeps them while it has these pods.
+
+    Finished pods do not count.
     """
     cpu: Counter[QoSClass] = Counter()
     memory: Counter[QoSClass] = Counter()

@@ -34,19 +34,25 @@ class Machine:
     """
 
     cpus: int = attrs.field(converter=scalars.integer, validator=between(1))
+    """How many hardware threads are online."""
     memory_bytes: int = attrs.field(converter=_bytes, validator=between(1))
+    """All of its memory, huge pages included."""
     swap_bytes: int = attrs.field(default=0, converter=_bytes)
+    """All of its swap space."""
     storage_bytes: int | None = attrs.field(
         default=None, converter=attrs.converters.optional(_bytes)
     )
     """The size of the file system that holds the kubelet's directory."""
     max_pids: int | None = None
+    """How many processes and threads the kernel allows."""
     hugepages: Mapping[int, int] = attrs.field(
         default=FrozenDict[int, int](), converter=_page_counts
     )
     """Each supported page size, in bytes, to the number of pages set aside."""
     page_size: int = attrs.field(default=4096, validator=between(1))
+    """The size of an ordinary page, in bytes."""
     cgroup_version: int = attrs.field(default=2, converter=scalars.integer, validator=between(1, 2))
+    """1 or 2."""
     swap_accounting: bool = True
     """Whether the memory controller counts swap."""
 

@@ -22,12 +22,15 @@ class OOMScore:
     """A container's `oom_score_adj`, from -997 (killed last) to 1000 (killed first)."""
 
     value: int
+    """What `/proc/PID/oom_score_adj` holds."""
     reason: Reason
+    """Its code is `node-critical`, `guaranteed`, `burstable` or `best-effort`."""
 
     def __str__(self) -> str:
         return f"{self.value}: {self.reason}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the value and the reason, ready for JSON."""
         return {"value": self.value, "reason": self.reason.to_dict()}
 
 

@@ -19,7 +19,9 @@ class Cgroup:
     """A cgroup that the kubelet owns: where it is and what it is set to."""
 
     name: CgroupName
+    """Its place in the tree, whatever the driver."""
     values: CgroupValues
+    """Its settings. `values.files(version)` gives them as the kernel's files."""
     reasons: tuple[Reason, ...] = ()
     """Why a limit is absent, or is not simply the sum of the containers'."""
 
@@ -28,6 +30,7 @@ class Cgroup:
         return "; ".join([f"{'/'.join(self.name.parts)}: {values}", *map(str, self.reasons)])
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the name, the values and the reasons, ready for JSON."""
         reasons = [reason.to_dict() for reason in self.reasons]
         return {"name": list(self.name.parts), "values": self.values.to_dict(), "reasons": reasons}
 

@@ -37,16 +37,20 @@ class Settings:
     cpu_quota: bool = attrs.field(default=True, converter=scalars.boolean)
     """Whether CPU limits are enforced (`cpuCFSQuota`)."""
     cpu_period: Duration = attrs.field(default=Duration("100ms"), converter=as_period)
+    """The period of CPU quotas, from 1 ms to 1 s (`cpuCFSQuotaPeriod`)."""
     scale_quota_to_period: bool = attrs.field(default=True, converter=scalars.boolean)
     """If false, quotas assume 100 ms whatever `cpu_period` is, as the kubelet's do without the
     gate `CustomCPUCFSQuotaPeriod`."""
     pod_pids_limit: int | None = None
+    """How many processes and threads each pod may have (`podPidsLimit`)."""
     memory_qos: bool = attrs.field(default=False, converter=scalars.boolean)
     """Whether requests set `memory.min` and `memory.high` (the gate `MemoryQoS`)."""
     memory_throttling_factor: float = attrs.field(default=0.9, validator=between(0, 1))
+    """Where `memory.high` lies, from the request (0) to the limit (1)."""
     limited_swap: bool = attrs.field(default=False, converter=scalars.boolean)
     """Whether Burstable containers get a share of swap (`swapBehavior: LimitedSwap`)."""
     single_process_oom_kill: bool = attrs.field(default=False, converter=scalars.boolean)
+    """Whether the OOM killer takes one process, and not all of its container's."""
     qos_reserved_percent: int | None = attrs.field(default=None, validator=between(0, 100))
     """How much of each class's memory requests is kept from the classes below it."""
     reserved: ResourceList = attrs.field(default=NOTHING, converter=as_resource_list)
@@ -58,8 +62,11 @@ class Settings:
     )
     """The eviction thresholds. Allocatable leaves room for the hard ones."""
     max_pods: int = attrs.field(default=110, converter=scalars.count)
+    """How many pods the node takes (`maxPods`)."""
     pods_per_core: int = attrs.field(default=0, converter=scalars.count)
+    """If above 0, a further limit on pods, for each CPU (`podsPerCore`)."""
     local_storage_isolation: bool = attrs.field(default=True, converter=scalars.boolean)
+    """Whether `ephemeral-storage` is a resource (`localStorageCapacityIsolation`)."""
     use_allocated: bool = attrs.field(default=False, converter=scalars.boolean)
     """Whether a pod that waits for a resize counts as its status has it, as from 1.35."""
 

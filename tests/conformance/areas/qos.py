@@ -1,5 +1,6 @@
 from nodekit import Pod, Quantity, config, qos
 from nodekit.cgroups import CgroupName
+from nodekit.qos._levels import kubepods_values
 from tests.conformance.replay import reader
 
 HUGEPAGE_SIZES = {2 << 20: "2MB", 1 << 30: "1GB"}
@@ -177,7 +178,7 @@ def node_allocatable(case, corpus):
         hugepages={pool["pageSizeKiB"] * 1024: pool["pages"] for pool in given["hugePages"]},
     )
     node = qos.node_allocatable(machine, settings=settings)
-    kubepods = qos.kubepods_values(machine, settings=settings)
+    kubepods = kubepods_values(machine, settings=settings)
     return {
         "capacity": node.capacity.to_dict(),
         "allocatable": node.allocatable.to_dict(),
