@@ -9,10 +9,11 @@ __all__ = [
     "Admission",
     "Alignment",
     "Assignment",
-    "CPUHints",
     "CPUManager",
     "CheckpointError",
     "CheckpointFile",
+    "ContainerDemand",
+    "Demand",
     "Diagnosis",
     "HintProvider",
     "NotEnoughCPUsError",
@@ -27,6 +28,7 @@ __all__ = [
     "TopologyPolicy",
     "TopologyWatcher",
     "allowed_cpus",
+    "cpu_demand",
     "cpu_hints",
     "decode_checkpoint",
     "diagnose",
@@ -43,7 +45,8 @@ if TYPE_CHECKING:
     from nodekit.cpumanager._affinity import allowed_cpus, pin_process
     from nodekit.cpumanager._checkpoint_file import CheckpointFile
     from nodekit.cpumanager._checkpoint_format import decode_checkpoint, encode_checkpoint
-    from nodekit.cpumanager._cpu_hints import CPUHints, cpu_hints
+    from nodekit.cpumanager._cpu_hints import cpu_hints
+    from nodekit.cpumanager._demand import ContainerDemand, Demand, cpu_demand
     from nodekit.cpumanager._diagnosis import Diagnosis, diagnose
     from nodekit.cpumanager._discover import discover_topology
     from nodekit.cpumanager._hotplug import TopologyChange, TopologyWatcher
@@ -65,6 +68,7 @@ else:
         "._cpu_hints",
         "._merge",
         "._settings",
+        "._demand",
         "._state",
         "._diagnosis",
         "._admission",

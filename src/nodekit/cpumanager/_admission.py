@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import attrs
 
 from nodekit._cpuset import CPUSet
+from nodekit._errors import printable
 from nodekit._hints import Hint, ResourceHints
 from nodekit._pod import Container, Pod
 from nodekit._reason import Reason, Rejection
@@ -35,7 +36,9 @@ class Placement:
     cpus: CPUSet | None
     """Its exclusive CPUs, or `None` if it runs on the shared ones."""
     reason: Reason
+    """Its code is `kept` for CPUs that it already held, and otherwise as in `ContainerDemand`."""
     alignment: Alignment
+    """The NUMA nodes that its CPUs were taken from first."""
     exact: bool = True
     """False if a search stopped at its limit, so that the kubelet might choose other CPUs."""
 
@@ -43,6 +46,7 @@ class Placement:
         return f"{f'CPUs {self.cpus}' if self.cpus else 'shared CPUs'}: {self.reason}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the CPUs, the reason and the alignment, ready for JSON."""
         return {
             "cpus": None if self.cpus is None else str(self.cpus),
             "reason": self.reason.to_dict(),
@@ -56,14 +60,17 @@ class Admission:
     """The outcome for a pod. It is true if the pod is admitted."""
 
     pod: Pod = attrs.field(repr=False)
+    """The pod, as it was read."""
     placements: Mapping[str, Placement]
     """By container name, in starting order. Empty if the pod is rejected."""
     rejection: Rejection | None
+    """Why it is refused, or `None`."""
     state: State = attrs.field(repr=False)
     """The state that follows. A rejected pod holds nothing in it."""
 
     @property
     def admitted(self) -> bool:
+        """Whether every container has a place."""
         return self.rejection is None
 
     def __bool__(self) -> bool:
@@ -71,11 +78,12 @@ class Admission:
 
     def __str__(self) -> str:
         if self.rejection:
-            return f"{self.pod.full_name} is rejected with {self.rejection}"
+            return printable(f"{self.pod.full_name} is rejected with {self.rejection}")
         lines = (f"  {name}: {placement}" for name, placement in self.placements.items())
-        return "\n".join([f"{self.pod.full_name} is admitted", *lines])
+        return "\n".join(map(printable, [f"{self.pod.full_name} is admitted", *lines]))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the verdict and the placements, without the state, ready for JSON."""
         return {
             "namespace": self.pod.namespace,
             "name": self.pod.name,

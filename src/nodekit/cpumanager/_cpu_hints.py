@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -46,8 +46,10 @@ def cpu_hints(
     available: CPUSetLike | None = None,
     reusable: CPUSetLike = (),
     align_by_socket: bool = False,
-) -> CPUHints:
-    """Return each set of NUMA nodes that has `count` CPUs to give.
+) -> Iterable[Hint]:
+    """Return each set of NUMA nodes that has `count` CPUs to give, narrowest first.
+
+    Pass the result to `merge_hints` as it is: listing it visits up to 2^n sets of n nodes.
 
     >>> from nodekit.cpumanager import synthetic_topology
     >>> machine = synthetic_topology(sockets=2, cores_per_socket=4)

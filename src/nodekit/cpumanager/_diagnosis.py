@@ -28,6 +28,7 @@ class Diagnosis:
     """
 
     findings: tuple[Reason, ...]
+    """One reason for each fault."""
     repaired: State
     """A state that the kubelet accepts, with every assignment that can be kept."""
     dropped: tuple[Assignment, ...]
@@ -35,6 +36,7 @@ class Diagnosis:
 
     @property
     def healthy(self) -> bool:
+        """Whether nothing was found."""
         return not self.findings
 
     def __str__(self) -> str:
@@ -46,6 +48,7 @@ class Diagnosis:
         return "\n".join([*map(str, self.findings), summary])
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the findings and the repair, ready for JSON."""
         return {
             "findings": [finding.to_dict() for finding in self.findings],
             "repaired": self.repaired.to_dict(),

@@ -22,16 +22,20 @@ class TopologyChange:
     """The machine before and after, and who is hurt by the difference."""
 
     before: Topology
+    """The machine at the last step."""
     after: Topology
+    """The machine now."""
     affected: tuple[Assignment, ...]
     """The assignments that hold a CPU which has gone."""
 
     @property
     def added(self) -> CPUSet:
+        """The CPUs that came online."""
         return self.after.cpus - self.before.cpus
 
     @property
     def removed(self) -> CPUSet:
+        """The CPUs that went offline."""
         return self.before.cpus - self.after.cpus
 
     def __str__(self) -> str:
@@ -41,6 +45,7 @@ class TopologyChange:
         return "; ".join(parts) or f"the same CPUs are now arranged as {self.after}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the difference and the new topology, ready for JSON."""
         return {
             "added": str(self.added),
             "removed": str(self.removed),

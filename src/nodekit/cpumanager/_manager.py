@@ -74,6 +74,7 @@ class CPUManager:
 
     @property
     def topology(self) -> Topology:
+        """The machine."""
         return self._pools.topology
 
     @property
@@ -83,6 +84,7 @@ class CPUManager:
 
     @property
     def reserved(self) -> CPUSet:
+        """The CPUs that are never given out, whether the settings name or only count them."""
         return self._pools.reserved
 
     @property

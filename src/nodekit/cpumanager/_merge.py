@@ -36,9 +36,13 @@ class TopologyPolicy(Choice):
     """How strictly a pod's resources must share NUMA nodes."""
 
     NONE = "none"
+    """Ask for no hints."""
     BEST_EFFORT = "best-effort"
+    """Align if possible, and admit the pod either way."""
     RESTRICTED = "restricted"
+    """Admit the pod only on a preferred set of nodes."""
     SINGLE_NUMA_NODE = "single-numa-node"
+    """Admit the pod only on one preferred node."""
 
     @classmethod
     def _error_code(cls) -> str:
@@ -50,8 +54,11 @@ class Alignment:
     """The best merged hint, and whether the policy accepts it, in which case it is true."""
 
     hint: Hint
+    """The NUMA nodes that suit the resources best."""
     admitted: bool
+    """Whether the policy accepts that hint."""
     policy: TopologyPolicy
+    """The policy that judged it."""
     resources: tuple[str, ...] = ()
     """The resources that gave hints."""
     exact: bool = True
@@ -59,6 +66,7 @@ class Alignment:
 
     @property
     def reason(self) -> Reason:
+        """Its code is `aligned`, `misaligned`, `refused` or, under no policy, `not-aligned`."""
         if self.policy is TopologyPolicy.NONE:
             return Reason("not-aligned", "the topology policy is none")
         code, sentence = "aligned", "aligned to {hint}"
@@ -78,6 +86,7 @@ class Alignment:
         return str(self.reason)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the hint and the verdict, ready for JSON."""
         verdict = {"admitted": self.admitted, "exact": self.exact, "reason": self.reason.to_dict()}
         return self.hint.to_dict() | verdict
 

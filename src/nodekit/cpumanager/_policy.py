@@ -14,14 +14,13 @@ from nodekit._support.frozen import FrozenDict
 from nodekit.cpumanager import _rejections
 from nodekit.cpumanager._admission import Admission, HintProvider, Placement
 from nodekit.cpumanager._cpu_hints import cpu_hints
-from nodekit.cpumanager._demand import container_demand, pod_demand, why_shared
+from nodekit.cpumanager._demand import EXCLUSIVE, container_demand, pod_demand, why_shared
 from nodekit.cpumanager._merge import Alignment, TopologyPolicy, merge_hints
 from nodekit.cpumanager._pools import Pools, take
 from nodekit.cpumanager._rejections import Rejected
 from nodekit.cpumanager._settings import Policy, Scope
 from nodekit.cpumanager._state import State
 
-_POLICY_NONE = Reason("policy-none", "the CPU manager's policy is none")
 _KEPT = Reason("kept", "it already held them")
 
 
@@ -121,9 +120,7 @@ class _Draft:
         )
 
     def _place(self, container: Container, alignment: Alignment) -> Placement:
-        is_static = self._settings.policy is Policy.STATIC
-        shared = why_shared(self._pod, container, from_status=self._settings.count_from_status)
-        if reason := shared if is_static else _POLICY_NONE:
+        if reason := why_shared(self._pod, container, self._settings):
             return Placement(cpus=None, reason=reason, alignment=alignment)
         count, cpus = self._demand(container), self.held.get(container.name)
         if self._settings.full_cores_only and not (cpus and self._settings.keep_running_pods):
@@ -172,7 +169,7 @@ class _Draft:
 
 
 def _granted(count: int, reused: CPUSet, alignment: Alignment, *, exact: bool) -> Reason:
-    sentence = "Guaranteed, with a whole request of {count}"
+    sentence = EXCLUSIVE
     if reused:
         sentence += "; reuses {reused} from an init container"
     if alignment.policy is not TopologyPolicy.NONE:

@@ -20,7 +20,9 @@ class Policy(Choice):
     """Whether containers can get CPUs of their own."""
 
     NONE = "none"
+    """Every container runs on the shared CPUs."""
     STATIC = "static"
+    """Containers of Guaranteed pods that request whole CPUs get their own."""
 
     @classmethod
     def _error_code(cls) -> str:
@@ -31,7 +33,9 @@ class Scope(Choice):
     """What is aligned to one set of NUMA nodes: each container, or the pod as a whole."""
 
     CONTAINER = "container"
+    """Each container has its own hint."""
     POD = "pod"
+    """One hint covers all of a pod's containers."""
 
     @classmethod
     def _error_code(cls) -> str:
@@ -63,6 +67,7 @@ class Settings:
     """
 
     policy: Policy = attrs.field(default=Policy.NONE, converter=Policy)
+    """`cpuManagerPolicy`."""
     reserved_cpus: CPUSet = attrs.field(default=CPUSet(), converter=CPUSet)
     """CPUs that are never given out (`reservedSystemCPUs`)."""
     reserved_count: int = attrs.field(default=0, validator=between(0))
@@ -86,7 +91,9 @@ class Settings:
     topology_policy: TopologyPolicy = attrs.field(
         default=TopologyPolicy.NONE, converter=TopologyPolicy
     )
+    """`topologyManagerPolicy`."""
     topology_scope: Scope = attrs.field(default=Scope.CONTAINER, converter=Scope)
+    """`topologyManagerScope`."""
     prefer_closest: bool = attrs.field(default=False, converter=scalars.boolean)
     """`prefer-closest-numa-nodes`."""
     max_numa_nodes: int | None = attrs.field(default=None, validator=between(1))

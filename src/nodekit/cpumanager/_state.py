@@ -20,9 +20,11 @@ class Assignment(NamedTuple):
     """CPUs that one container holds."""
 
     pod_uid: str
+    """The UID of its pod."""
     container: str | None
     """`None` for CPUs that a pod holds as a whole."""
     cpus: CPUSet
+    """What it holds."""
 
     @property
     def owner(self) -> str:
@@ -31,6 +33,7 @@ class Assignment(NamedTuple):
         return pod if self.container is None else f"container {self.container} of {pod}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the owner and the CPU list, ready for JSON."""
         return {"pod_uid": self.pod_uid, "container": self.container, "cpus": str(self.cpus)}
 
 
@@ -60,6 +63,7 @@ class State:
     """
 
     policy: str = attrs.field(default="static", converter=str)
+    """The name of the policy that it was saved under."""
     shared: CPUSet = attrs.field(default=CPUSet(), converter=CPUSet)
     """Where containers without CPUs of their own run. The kubelet calls it the default set."""
     assignments: Mapping[str, Mapping[str, CPUSet]] = attrs.field(
@@ -106,5 +110,6 @@ class State:
         return attrs.evolve(rest, shared=self.shared | (self.assigned - rest.assigned))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the policy, the shared CPUs and every assignment, ready for JSON."""
         assignments = [assignment.to_dict() for assignment in self]
         return {"policy": self.policy, "shared": str(self.shared), "assignments": assignments}

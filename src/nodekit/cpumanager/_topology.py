@@ -18,10 +18,13 @@ class CPU(NamedTuple):
     """One online hardware thread, and the ids of the units that it belongs to."""
 
     id: int
+    """The kernel's number for it."""
     core: int
     """The lowest CPU id among the core's online threads. The kernel's `core_id` repeats."""
     socket: int
+    """Its processor package."""
     numa_node: int
+    """Its NUMA node."""
     uncore_cache: int
     """Its level-3 cache."""
 
@@ -55,6 +58,7 @@ class Topology:
     )
     """Each node's distances to all nodes, in order of their ids. Empty if unknown."""
     offline_cpus: CPUSet = attrs.field(default=CPUSet(), converter=CPUSet, kw_only=True)
+    """CPUs that are present but switched off. No grouping has them."""
     efficiency_cpus: CPUSet = attrs.field(default=CPUSet(), converter=CPUSet, kw_only=True)
     """The threads of a hybrid processor's slow cores."""
     isolated_cpus: CPUSet = attrs.field(default=CPUSet(), converter=CPUSet, kw_only=True)
@@ -66,6 +70,7 @@ class Topology:
 
     @cached_property
     def cpus(self) -> CPUSet:
+        """Every online CPU."""
         return CPUSet(cpu.id for cpu in self.threads)
 
     @property
@@ -75,10 +80,12 @@ class Topology:
 
     @cached_property
     def cores(self) -> Mapping[int, CPUSet]:
+        """The threads of each core, by the lowest id among them."""
         return self._group("core")
 
     @cached_property
     def sockets(self) -> Mapping[int, CPUSet]:
+        """The CPUs of each processor package."""
         return self._group("socket")
 
     @cached_property
@@ -88,18 +95,22 @@ class Topology:
 
     @cached_property
     def uncore_caches(self) -> Mapping[int, CPUSet]:
+        """The CPUs under each level-3 cache."""
         return self._group("uncore_cache")
 
     @property
     def num_cpus(self) -> int:
+        """How many hardware threads are online."""
         return len(self.threads)
 
     @property
     def num_cores(self) -> int:
+        """How many cores have a thread online."""
         return len(self.cores)
 
     @property
     def num_sockets(self) -> int:
+        """How many sockets have a thread online."""
         return len(self.sockets)
 
     @property
@@ -109,6 +120,7 @@ class Topology:
 
     @property
     def num_uncore_caches(self) -> int:
+        """How many level-3 caches have a thread online."""
         return len(self.uncore_caches)
 
     @property
@@ -140,6 +152,7 @@ class Topology:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the counts and each CPU's place, ready for JSON."""
         return {
             "num_cpus": self.num_cpus,
             "num_cores": self.num_cores,
