@@ -36,7 +36,8 @@ def test_lightkube_reads_every_field(subject):
 @SUBJECTS
 def test_the_official_client_reads_every_field(subject):
     written, api = body(subject=subject, annotations={"cause": "x"}), client.ApiClient()
-    event = api.deserialize(json.dumps(written), "CoreV1Event", "application/json")
+    # The public `deserialize` takes other arguments in each release of the client.
+    event = api._ApiClient__deserialize(json.loads(json.dumps(written)), "CoreV1Event")
     times = dict.fromkeys(["firstTimestamp", "lastTimestamp"], NOON.isoformat())
     assert api.sanitize_for_serialization(event) == written | times
 
