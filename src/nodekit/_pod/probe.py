@@ -69,8 +69,8 @@ Action = HTTPGet | TCPSocket | GRPC | Exec
 class ProbeSpec(NamedTuple):
     """One probe of a container, with the API's defaults, and its port's name looked up."""
 
-    action: Action | None
-    """`None` if it cannot be run. `problem` then says why."""
+    action: HTTPGet | TCPSocket | GRPC | Exec | None
+    """What it does, as a type of `nodekit.probes`. `None` if it cannot run: see `problem`."""
     initial_delay_seconds: int = 0
     """How long after the container's start it first runs."""
     period_seconds: int = 10
