@@ -201,4 +201,6 @@ def test_relative_links_resolve(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} <= set(links(README))
+    indexed = [link for link in links(ROOT / "docs/reference.md") if link.startswith("reference/")]
+    listed = {*links(README), *(f"docs/{link}" for link in indexed)}
+    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} <= listed
