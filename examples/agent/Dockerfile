@@ -1,0 +1,15 @@
+# From the checkout's root: docker build -f examples/agent/Dockerfile -t nodekit-agent:0.1.0 .
+FROM python:3.13-slim AS build
+COPY pyproject.toml README.md LICENSE /nodekit/
+COPY src /nodekit/src
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir "/nodekit[cri,prometheus,yaml]"
+
+FROM python:3.13-slim
+COPY --from=build /opt/venv /opt/venv
+COPY examples/agent/*.py /opt/agent/
+# glibc would keep a heap for each thread, and hold on to the buffer of a pod list.
+ENV MALLOC_ARENA_MAX=1
+ENV MALLOC_MMAP_THRESHOLD_=131072
+# Group 0 may use containerd's socket.
+USER 65532:0
+ENTRYPOINT ["/opt/venv/bin/python", "/opt/agent/agent.py"]
