@@ -57,10 +57,10 @@ else:
         __name__,
         "._errors",
         "._values",
+        "._cri.values",
+        "._cri.client",
         "._processes",
         "._logs.line",
         "._logs.find",
         "._logs.reader",
-        "._cri.values",
-        "._cri.client",
     )
