@@ -7,7 +7,8 @@ from pathlib import Path
 import yaml
 
 from benchmarks.harness import Figure, check
-from tests.builders import pod, write
+from nodekit.testing import pod
+from tests.builders import write
 from tests.manifests import oversized
 
 SMALL, LARGE = 1100, 11_000

@@ -12,7 +12,7 @@ from benchmarks.harness import Figure, check, measure
 from nodekit.pleg import Relister
 from nodekit.runtime import InspectedPod, ProcessRuntime
 from tests.conformance.replay import load_cases
-from tests.fake_runtime import from_corpus, listed
+from tests.pleg.scenes import from_corpus, listed
 
 GO_MS = {110: 0.072, 1000: 0.788}
 GO_CALIBRATION_MS = 18

@@ -1,50 +1,13 @@
-"""Short ways to write pods, summaries and files, and to look at errors."""
+"""Short ways to write files and pinned pods, and to look at errors."""
 
 import json
 
 import pytest
 
 from nodekit import ParseError
+from nodekit.testing import container, pod
 
 Ki, Mi, Gi = 1 << 10, 1 << 20, 1 << 30
-
-
-def amounts(text):
-    """`cpu=1 memory=1Gi` as a map."""
-    return dict(item.split("=") for item in text.split())
-
-
-def resources(requests="", limits=""):
-    return {"requests": amounts(requests), "limits": amounts(limits)}
-
-
-def container(name="app", *, requests="", limits=""):
-    return {"name": name, "resources": resources(requests, limits)}
-
-
-def sidecar(name="proxy", **amounts):
-    return container(name, **amounts) | {"restartPolicy": "Always"}
-
-
-def pod(name="web", *, requests="", limits="", metadata=None, status=None, **spec):
-    """A pod as the API serves it. Unless `containers` is given, it has one named `app`."""
-    return {
-        "kind": "Pod",
-        "metadata": {"name": name, "uid": f"uid-{name}", **(metadata or {})},
-        "spec": {"containers": [container(requests=requests, limits=limits)], **spec},
-        "status": status or {},
-    }
-
-
-def pod_stats(name, *, memory=0, **fields):
-    """The summary's entry for `pod(name)`."""
-    reference = {"name": name, "namespace": "default", "uid": f"uid-{name}"}
-    return {"podRef": reference, "memory": {"workingSetBytes": memory}, **fields}
-
-
-def summary(*entries, **working_sets):
-    named = (pod_stats(name, memory=memory) for name, memory in working_sets.items())
-    return {"node": {}, "pods": [*entries, *named]}
 
 
 def write(path, content):
@@ -66,6 +29,13 @@ def refusal(function, *args, **kwargs):
 def places(error):
     """Where each of an error's problems is."""
     return [": ".join(problem.where) for problem in error.problems]
+
+
+def with_any_fields(**spec):
+    """A pod whose spec may have names that the kit's builder would refuse."""
+    built = pod()
+    built["spec"] |= spec
+    return built
 
 
 def whole(name, cpus):

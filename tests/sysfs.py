@@ -1,10 +1,11 @@
-"""Writing the /sys and /proc files of made-up hosts."""
+"""Hosts with files that are missing, odd or malformed. A whole one is a `FakeHost`."""
 
 from nodekit import CPUSet, Host
+from nodekit.testing import topology
+from nodekit.testing._machine_files import CPUS, NODES, mask, topology_files
 from tests.builders import write
 
-CPUS = "sys/devices/system/cpu"
-NODES = "sys/devices/system/node"
+OLD_NAMES = {"core_cpus": "thread_siblings", "package_cpus": "core_siblings"}
 
 
 def write_files(root, files):
@@ -17,13 +18,6 @@ def write_files(root, files):
     return Host(root)
 
 
-def mask(cpus):
-    """A CPU list as the kernel's comma-separated 32-bit words."""
-    bits = sum(1 << cpu for cpu in CPUSet(cpus))
-    shifts = range(0, bits.bit_length() or 1, 32)
-    return ",".join(f"{bits >> shift & 0xFFFFFFFF:08x}" for shift in reversed(shifts))
-
-
 def per_cpu(name, values):
     """One file of many CPUs, given as CPU list to content."""
     return {
@@ -32,23 +26,22 @@ def per_cpu(name, values):
 
 
 def sysfs(cores, *, sockets=None, nodes=None, caches="", old_names=False):
-    """Return the files of a machine. `cores`, `sockets` and `caches` are spaced CPU lists.
+    """Return the kit's files for a machine, as an older or odder kernel would show them.
 
-    `nodes` maps each NUMA node's id to its CPUs. By default there is one socket and one node.
+    Only CPUs in `caches` have cache files. `nodes` is written as it is, even if it is wrong.
     """
-    online = str(CPUSet(",".join(cores.split())))
-    core_file = "thread_siblings" if old_names else "core_cpus"
-    socket_file = "core_siblings" if old_names else "package_cpus"
-    files = {f"{CPUS}/online": online}
-    files |= per_cpu(f"topology/{core_file}", {cpus: mask(cpus) for cpus in cores.split()})
-    for number, cpus in enumerate((sockets or online).split()):
-        files |= per_cpu(f"topology/{socket_file}", {cpus: mask(cpus)})
-        files |= per_cpu("topology/physical_package_id", {cpus: number})
-    for number, cpus in enumerate(caches.split()):
-        for name, value in {"level": 3, "id": number, "shared_cpu_map": mask(cpus)}.items():
-            files |= per_cpu(f"cache/index3/{name}", {cpus: value})
-    for node, cpus in ({0: online} if nodes is None else nodes).items():
-        files[f"{NODES}/node{node}/cpumap"] = mask(cpus)
+    uncached = topology(cores).cpus - ",".join(caches.split())
+    machine = topology(cores, sockets=sockets, caches=f"{caches} {uncached}")
+    left_out = [NODES, "/isolated", *(f"/cpu{cpu}/cache/" for cpu in uncached)]
+    files = {
+        name: text
+        for name, text in topology_files(machine).items()
+        if not any(part in name for part in left_out)
+    }
+    for new, old in OLD_NAMES.items() if old_names else ():
+        files = {name.replace(new, old): text for name, text in files.items()}
+    for node, cpus in ({0: machine.cpus} if nodes is None else nodes).items():
+        files[f"{NODES}/node{node}/cpumap"] = mask(CPUSet(cpus))
     return files
 
 

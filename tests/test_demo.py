@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nodekit import Host
-from tests.sysfs import small_host, write_files
+from nodekit.testing import FakeHost, topology
 
 DEMO = Path(__file__).parents[1] / "examples" / "demo.py"
 EVICTION_ORDER = ["thumbnails", "sales-report", "web", "cache", "postgres", "kube-proxy"]
@@ -33,7 +33,7 @@ def test_without_sysfs_it_makes_up_a_machine(demo, tmp_path):
 
 
 def test_with_sysfs_it_explains_that_host(demo, tmp_path):
-    output = demo(write_files(tmp_path, small_host()))
+    output = demo(FakeHost(tmp_path, topology=topology("0,2 1,3")))
     assert "4 CPUs, 2 cores, 1 socket, 1 NUMA node, 1 L3 group, 8Gi of memory" in output
     assert ranked(output) == EVICTION_ORDER
 

@@ -19,7 +19,7 @@ from nodekit.cgroups import CgroupName, identify
 from nodekit.cgroups._names import as_name
 from nodekit.cpumanager import State
 from nodekit.cpumanager._checkpoint_format import decode_checkpoint, encode_checkpoint
-from tests.builders import pod, sidecar
+from nodekit.testing import pod, sidecar
 from tests.manifests.test_slips import WEB
 from tests.manifests.test_workloads import CRON, DEPLOYMENT, HASHED, REPLICA_SET
 

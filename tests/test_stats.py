@@ -13,7 +13,8 @@ from nodekit import (
     Summary,
     VolumeStats,
 )
-from tests.builders import places, pod, pod_stats, refusal, summary
+from nodekit.testing import pod, pod_stats, summary
+from tests.builders import places, refusal
 
 NOON = datetime(2025, 1, 31, 12, tzinfo=timezone.utc)
 
@@ -41,7 +42,7 @@ def test_each_number_of_the_node_lands_in_its_field():
 def test_each_number_of_a_pod_lands_in_its_field():
     entry = pod_stats(
         "web",
-        memory=1,
+        memory_bytes=1,
         containers=[{"name": "app", "rootfs": {"usedBytes": 2}, "logs": {"usedBytes": 3}}],
         volume=[{"name": "tmp", "usedBytes": 4}],
         process_stats={"process_count": 5},
@@ -86,7 +87,10 @@ def test_what_is_no_summary_is_refused(source):
 
 
 def test_every_bad_field_is_named():
-    source = {"node": {"fs": {"time": "noon"}}, "pods": [pod_stats("a", memory="1Gi"), {}]}
+    source = {
+        "node": {"fs": {"time": "noon"}},
+        "pods": [pod_stats("a") | {"memory": {"workingSetBytes": "1Gi"}}, {}],
+    }
     assert sorted(places(refusal(Summary.from_object, source))) == [
         "node.fs.time",
         "pods[0].memory.workingSetBytes",

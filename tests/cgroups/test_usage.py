@@ -11,7 +11,8 @@ import pytest
 
 from nodekit import HostError, Pressure, Stall, Summary
 from nodekit.cgroups import CgroupName, CgroupValues, read_summary, read_usage
-from tests.builders import Gi, Mi, container, pod, refusal, write
+from nodekit.testing import container, pod
+from tests.builders import Gi, Mi, refusal, write
 from tests.fake_kernel import NO_LIMIT, FakeKernel, refuse
 
 POD = "/kubepods/burstable/poduid-web"

@@ -6,7 +6,8 @@ import pytest
 from rich.cells import cell_len
 
 from nodekit.cpumanager import State, encode_checkpoint
-from tests.builders import guaranteed, pod, summary, whole, write
+from nodekit.testing import pod, summary
+from tests.builders import guaranteed, whole, write
 from tests.sysfs import small_host, sysfs, write_files
 
 STATIC = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}

@@ -7,7 +7,8 @@ import sys
 import pytest
 from rich.cells import cell_len
 
-from tests.builders import Gi, container, pod, summary, write
+from nodekit.testing import container, pod, summary
+from tests.builders import Gi, write
 from tests.recordings import RECORDINGS
 from tests.sysfs import CPUS, NODES, make_unreadable, small_host, sysfs, write_files
 

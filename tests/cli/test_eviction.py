@@ -3,7 +3,8 @@
 import pytest
 from rich.cells import cell_len
 
-from tests.builders import Gi, Mi, pod, pod_stats, write
+from nodekit.testing import pod, pod_stats
+from tests.builders import Gi, Mi, write
 from tests.eviction.scenes import reading
 from tests.recordings import Recording, read_cgroup_file
 
@@ -18,7 +19,7 @@ CONFIG = {
 def usage(name, *, memory=Mi, disk=Mi, inodes=1, processes=1):
     app = {"name": "app", "rootfs": {"usedBytes": disk, "inodesUsed": inodes}}
     return pod_stats(
-        name, memory=memory, containers=[app], process_stats={"process_count": processes}
+        name, memory_bytes=memory, containers=[app], process_stats={"process_count": processes}
     )
 
 

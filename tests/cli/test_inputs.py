@@ -7,7 +7,8 @@ from rich.cells import cell_len
 
 from nodekit._support import json_loader
 from nodekit.cli._views import page
-from tests.builders import pod, write
+from nodekit.testing import pod
+from tests.builders import write
 from tests.manifests import oversized
 from tests.manifests.oversized import containers, deployment
 

@@ -6,7 +6,8 @@ import pytest
 from nodekit.cli import main
 from nodekit.cli._watch import news
 from nodekit.pleg import Relister
-from tests.fake_runtime import FakeRuntime, listed
+from nodekit.testing import FakeRuntime
+from tests.pleg.scenes import listed
 
 
 def test_a_process_as_json_lines(capsys):
@@ -27,7 +28,7 @@ def test_health_is_told_when_it_changes_and_not_when_only_time_passes():
     items = news(relister)
     relister.step()
     assert str(next(items)).startswith("PLEG is healthy")
-    runtime.pods = [listed("web", app="running")]
+    runtime.set_pods(listed("web", app="running"))
     relister.step()
     runtime.clock.sleep(100)
     assert next(items).type == "ContainerStarted"

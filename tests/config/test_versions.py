@@ -7,7 +7,8 @@ import pytest
 from nodekit import cpumanager, qos
 from nodekit.config import KubeletConfig
 from nodekit.node import Node, explain
-from tests.builders import pod, refusal
+from nodekit.testing import pod
+from tests.builders import refusal
 from tests.recordings import Recording
 
 RELEASES = ("1.34", "1.35", "1.36")

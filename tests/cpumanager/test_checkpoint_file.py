@@ -17,7 +17,8 @@ from nodekit.cpumanager import (
     decode_checkpoint,
     encode_checkpoint,
 )
-from tests.builders import guaranteed, pod, whole, write
+from nodekit.testing import pod
+from tests.builders import guaranteed, whole, write
 from tests.machines import machine, static
 from tests.wakeups import PATIENCE
 

@@ -8,7 +8,7 @@ import pytest
 
 from nodekit import CPUSet
 from nodekit.cpumanager import CheckpointError, CPUManager, Settings, State, diagnose
-from tests.builders import pod
+from nodekit.testing import pod
 from tests.machines import machine, random_machine, random_settings, some, static
 
 EIGHT = machine("0 1 2 3 4 5 6 7")

@@ -10,7 +10,9 @@ import pytest
 
 from nodekit import CPUSet, Hint, NodekitError
 from nodekit.cpumanager import CheckpointError, CPUManager, Settings, synthetic_topology
-from tests.builders import container, guaranteed, pod, refusal, resources, whole
+from nodekit.testing import container, pod
+from nodekit.testing._pods import resources
+from tests.builders import guaranteed, refusal, whole
 from tests.machines import machine, static
 
 ONE_NODE = synthetic_topology(cores_per_socket=4, adjacent_threads=True)

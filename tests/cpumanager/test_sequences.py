@@ -13,7 +13,8 @@ from nodekit.cpumanager import (
     diagnose,
     encode_checkpoint,
 )
-from tests.builders import container, pod, whole
+from nodekit.testing import container, pod
+from tests.builders import whole
 from tests.machines import random_machine, random_settings, some
 
 

@@ -2,7 +2,7 @@
 
 from nodekit import cpumanager
 from nodekit.devices import Device, Ledger
-from tests.builders import container, pod
+from nodekit.testing import container, pod
 
 GPU, NIC = "example.com/gpu", "example.com/nic"
 

@@ -7,7 +7,8 @@ import pytest
 
 from nodekit import CPUSet, Hint, NodekitError, cpumanager
 from nodekit.devices import Device, Ledger, device_hints
-from tests.builders import pod, refusal
+from nodekit.testing import pod
+from tests.builders import refusal
 from tests.devices.gpus import GPU, ids, ledger_of, manager_for, on_nodes, using, wanting
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from nodekit import Hint, NodekitError
 from nodekit.devices import Device, Ledger
-from nodekit.testing import FakeClock
-from tests.builders import pod, refusal
+from nodekit.testing import FakeClock, pod
+from tests.builders import refusal
 from tests.devices.gpus import GPU, NIC, ids, ledger_of, on_nodes, using, wanting
 
 ALWAYS = {"restartPolicy": "Always"}

@@ -4,7 +4,8 @@ import pytest
 
 from nodekit import CPUSet, HostError, cpumanager
 from nodekit.devices import Ledger, device_hints, discover_pci
-from tests.builders import pod, refusal
+from nodekit.testing import pod
+from tests.builders import refusal
 from tests.sysfs import sysfs, write_files
 
 

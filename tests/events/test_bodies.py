@@ -11,7 +11,8 @@ from kubernetes import client
 from lightkube.resources.core_v1 import Event
 
 from nodekit.events import Subject
-from tests.builders import container, pod, refusal, sidecar
+from nodekit.testing import container, pod, sidecar
+from tests.builders import refusal
 from tests.events.notices import correlator, notice
 
 SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")

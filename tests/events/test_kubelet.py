@@ -10,7 +10,8 @@ from nodekit.cgroups import CgroupError, CgroupValues
 from nodekit.events import Subject
 from nodekit.eviction import rejection_under_pressure
 from nodekit.probes import ProbeResult
-from tests.builders import Mi, places, pod, refusal
+from nodekit.testing import pod
+from tests.builders import Mi, places, refusal
 from tests.eviction.scenes import HARD, PODS, manager, reading
 from tests.fake_kernel import LAYOUTS, FakeKernel, refuse
 

@@ -1,7 +1,8 @@
 import pytest
 
 from nodekit.eviction import rejection_under_pressure
-from tests.builders import guaranteed, pod, refusal
+from nodekit.testing import pod
+from tests.builders import guaranteed, refusal
 
 TAINT = "node.kubernetes.io/memory-pressure"
 

@@ -13,7 +13,8 @@ from nodekit.eviction import (
     rank,
     swap_low,
 )
-from tests.builders import Gi, Mi, pod, pod_stats, summary
+from nodekit.testing import pod, pod_stats, summary
+from tests.builders import Gi, Mi
 from tests.eviction.scenes import CRITICAL, DISK, HARD, PODS, SOFT, manager, names, reading, victims
 
 ALWAYS = Detector("always", lambda summary: "it is so")
@@ -106,7 +107,7 @@ def test_swap_low(detector, free, used, times):
 
 
 def test_low_swap_evicts_the_pod_with_the_most_swap():
-    usage = [pod_stats("big", memory=Gi), pod_stats("small", swap={"swapUsageBytes": Mi})]
+    usage = [pod_stats("big", memory_bytes=Gi), pod_stats("small", swap={"swapUsageBytes": Mi})]
     stats = reading(swap={"swapAvailableBytes": Mi, "swapUsageBytes": Gi}, pods=usage)
     decision = manager(detectors=[swap_low()]).decide(PODS, stats, now=0)
     assert victims(decision) == ["small"]
@@ -150,7 +151,10 @@ def test_growth_is_usage_over_its_moving_average(usage, ratio):
 def test_the_manager_follows_growth_from_before_there_is_pressure():
     node = manager(HARD, orders={"memory.available": [FastestGrowth()]})
     for now, (left, small) in enumerate([(Gi, Mi), (Gi, Mi), (0, 9 * Mi)]):
-        usage = [pod_stats("big", memory=Gi + now * 100 * Mi), pod_stats("small", memory=small)]
+        usage = [
+            pod_stats("big", memory_bytes=Gi + now * 100 * Mi),
+            pod_stats("small", memory_bytes=small),
+        ]
         decision = node.decide(PODS, reading(left, pods=usage), now=now)
     assert victims(decision) == ["small"]
     assert str(decision.evictions[0].reason).endswith("before big: faster growth")

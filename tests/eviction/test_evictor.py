@@ -12,8 +12,8 @@ import pytest
 from nodekit import Pod, Reason
 from nodekit.cgroups import CgroupError, CgroupTree
 from nodekit.eviction import CgroupEvictor, Eviction
-from nodekit.testing import FakeClock
-from tests.builders import pod, write
+from nodekit.testing import FakeClock, pod
+from tests.builders import write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it signals through Linux's /proc")
 

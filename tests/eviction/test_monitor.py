@@ -11,8 +11,8 @@ import pytest
 
 from nodekit import Threshold
 from nodekit.eviction import Detector, FastestGrowth, Monitor, Settings, pressure_above, swap_low
-from nodekit.testing import FakeClock
-from tests.builders import Gi, Ki, Mi, pod, pod_stats, refusal, write
+from nodekit.testing import FakeClock, pod, pod_stats
+from tests.builders import Gi, Ki, Mi, refusal, write
 from tests.eviction.scenes import DISK, HARD, PODS, SOFT, names, reading, victims
 
 ON_DISK = [pod_stats("big", containers=[{"name": "app", "rootfs": {"usedBytes": Gi}}])]
@@ -252,7 +252,7 @@ def test_the_next_eviction_waits_for_the_last_to_end(node_with):
     assert str(waiting).endswith("; waiting for default/big to go")
     node.release()
     assert node.step(2).reason.code == "waiting"  # These stats still show it.
-    node.stats = reading(0, pods=[pod_stats("small", memory=Mi)])
+    node.stats = reading(0, pods=[pod_stats("small", memory_bytes=Mi)])
     node.step(3)
     assert node.evicted() == [("big", 1), ("small", 1)]
 
@@ -370,7 +370,7 @@ def test_a_machine_without_cgroups_is_read_through_psutil(monkeypatch):
 
 def test_a_full_disk_evicts_nobody_while_no_pod_is_seen_to_use_it(node_with):
     node = node_with(DISK)
-    node.stats = reading(disk=0, pods=[pod_stats("big", memory=Gi), pod_stats("small")])
+    node.stats = reading(disk=0, pods=[pod_stats("big", memory_bytes=Gi), pod_stats("small")])
     decision = node.step(0)
     assert (decision.reason.code, decision.conditions) == ("no-usage", ("DiskPressure",))
     assert node.evicted() == []

@@ -5,7 +5,8 @@ import random
 from typing import NamedTuple
 
 from nodekit import Threshold
-from tests.builders import Mi, pod, pod_stats
+from nodekit.testing import pod, pod_stats
+from tests.builders import Mi
 from tests.eviction.scenes import CRITICAL, manager, reading, victims
 
 SIGNALS = {"memory.available": "memory", "nodefs.available": "disk", "pid.available": "pids"}
@@ -39,7 +40,7 @@ def random_usage(rng, name):
     disk = {"usedBytes": rng.choice([0, Mi, Mi, 2 * Mi])}
     return pod_stats(
         name,
-        memory=rng.choice([Mi, 2 * Mi]),
+        memory_bytes=rng.choice([Mi, 2 * Mi]),
         containers=[{"name": "app", "rootfs": disk}],
         process_stats={"process_count": rng.choice([1, 2])},
         **{"ephemeral-storage": disk},

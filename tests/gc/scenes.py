@@ -1,22 +1,25 @@
-"""Short ways to write what a runtime holds, and a runtime that holds it."""
+"""Short ways to write what a runtime holds, and to set up and question the fake one."""
 
 from datetime import datetime, timedelta, timezone
-
-import attrs
 
 from nodekit import FilesystemStats
 from nodekit.runtime import (
     Image,
-    ImageFsInfo,
     InspectedContainer,
     InspectedPod,
     InspectedSandbox,
-    NotFoundError,
     RuntimeCallError,
-    RuntimeFilesystem,
 )
+from nodekit.testing import FakeRuntime
 
 NOW = datetime(2025, 1, 1, tzinfo=timezone.utc)
+# Each call that changes something, and whether it harms a container.
+WRITES = {
+    "remove_container": lambda each, id: each.id == id and each.state == "running",
+    "stop_sandbox": lambda each, id: each.sandbox_id == id,
+    "remove_sandbox": lambda each, id: each.sandbox_id == id,
+    "remove_image": lambda each, id: each.image_ref == id,
+}
 
 
 def run(id, age=100, state="exited", *, sandbox="s", **fields):
@@ -57,58 +60,34 @@ def codes(items):
     return {item.id: item.reason.code for item in items}
 
 
-class Runtime:
-    """Like a real one, it removes whatever it is told to. `casualties` is what that harmed."""
+def holding(*pods, images=(), used=0):
+    runtime = FakeRuntime(disk_bytes=1000)
+    runtime.set_pods(*pods)
+    runtime.images, runtime.used_disk_bytes = list(images), used
+    return runtime
 
-    def __init__(self, *pods, images=(), used=0):
-        self.pods, self.images, self.used = list(pods), list(images), used
-        self.writes, self.statuses, self.casualties, self.refuses = [], [], [], set()
-        self.after_write = lambda: None
 
-    def containers(self):
-        return [each for pod in self.pods for each in pod.containers]
+def refuse(runtime, ids):
+    for id in ids:
+        for call in WRITES:
+            runtime.fail(call, on=id, error=RuntimeCallError("busy", code="refused"))
 
-    def inventory(self):
-        return list(self.pods)
 
-    def container_status(self, id):
-        self.statuses.append(id)
-        for each in self.containers():
-            if each.id == id:
-                return each
-        raise NotFoundError("no such container", code="not-found")
+def containers(runtime):
+    return [each for pod in runtime.pods for each in pod.containers]
 
-    def list_images(self):
-        return list(self.images)
 
-    def image_fs_info(self):
-        return ImageFsInfo(images=(RuntimeFilesystem(mountpoint="/i", stats=disk(self.used)),))
+def writes(runtime):
+    return [f"{name.split('_')[0]} {id}" for name, id in runtime.calls if name in WRITES]
 
-    def remove_container(self, id):
-        self._write("remove", id, lambda each: each.id == id and each.state == "running")
 
-    def stop_sandbox(self, id):
-        self._write("stop", id, lambda each: each.sandbox_id == id)
+def casualties(runtime):
+    """Return a list that gains each container which a later call harms."""
 
-    def remove_sandbox(self, id):
-        self._write("remove", id, lambda each: each.sandbox_id == id)
+    def note(call):
+        if is_harmed := WRITES.get(call.name):
+            harmed.extend(each for each in containers(runtime) if is_harmed(each, call.subject))
 
-    def remove_image(self, id):
-        self._write("remove", id, lambda each: each.image_ref == id)
-
-    def _write(self, verb, id, is_harmed):
-        if id in self.refuses:
-            raise RuntimeCallError("busy", code="refused")
-        self.writes.append(f"{verb} {id}")
-        self.casualties += filter(is_harmed, self.containers())
-
-        def without(items):
-            return tuple(each for each in items if each.id != id or verb == "stop")
-
-        self.used -= sum(each.size_bytes for each in self.images if each.id == id)
-        self.images = list(without(self.images))
-        self.pods = [
-            attrs.evolve(pod, containers=without(pod.containers), sandboxes=without(pod.sandboxes))
-            for pod in self.pods
-        ]
-        self.after_write()
+    harmed = []
+    runtime.before(run=note)
+    return harmed

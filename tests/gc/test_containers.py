@@ -7,7 +7,7 @@ import attrs
 import pytest
 
 from nodekit import ParseError, Pod, gc
-from tests.builders import pod
+from nodekit.testing import pod
 from tests.gc.scenes import NOW, box, codes, held, ids, run
 
 case = pytest.param

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from nodekit._support import documents, limits
 from nodekit.manifests import _limits
-from tests.builders import container, pod, write
+from nodekit.testing import container, pod
+from tests.builders import with_any_fields, write
 
 _CAPPED = """
 import resource, sys
@@ -46,7 +47,7 @@ def explain(*arguments):
 
 
 def deployment(name="web", replicas=1, **spec):
-    spec = {"replicas": replicas, "template": {"spec": pod(**spec)["spec"]}}
+    spec = {"replicas": replicas, "template": {"spec": with_any_fields(**spec)["spec"]}}
     return {"kind": "Deployment", "metadata": {"name": name}, "spec": spec}
 
 
@@ -97,7 +98,10 @@ CASES = {
         lambda: pod(limits=" ".join(f"example.com/r{n}=1" for n in range(101))),
     ),
     "length of a name": ("254 characters", lambda: deployment("n" * 254, 20_000)),
-    "unknown fields": ("too many unknown", lambda: pod(**{f"f{n}": 1 for n in range(1001)})),
+    "unknown fields": (
+        "too many unknown",
+        lambda: with_any_fields(**{f"f{n}": 1 for n in range(1001)}),
+    ),
     "JSON digits": ("1000 digits", lambda: f"[{_LONGER}]"),
     "YAML digits": ("1000 digits", lambda: f"a: {_LONGER}"),
     "digits of a quantity": ("1000 characters", lambda: pod(limits=f"cpu={_LONGER}")),

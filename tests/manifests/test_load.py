@@ -3,7 +3,8 @@ import json
 import pytest
 
 from nodekit import manifests
-from tests.builders import places, pod, refusal, write
+from nodekit.testing import pod
+from tests.builders import places, refusal, write
 
 A, B = pod("a"), pod("b")
 SERVICE = {"kind": "Service", "spec": {}}

@@ -7,7 +7,7 @@ from lightkube.models import apps_v1, batch_v1, core_v1, meta_v1, scheduling_v1
 from nodekit import Pod, manifests
 from nodekit._support.fields import snake_case
 from nodekit.manifests._schema import KINDS
-from tests.builders import pod, refusal, write
+from tests.builders import refusal, with_any_fields, write
 
 WEB = """\
 apiVersion: apps/v1
@@ -142,7 +142,7 @@ def test_an_unknown_field_that_cannot_matter_is_only_noted(field):
 
 
 def test_from_object_does_not_proofread():
-    assert Pod.from_object(pod(Priority=5)).priority is None
+    assert Pod.from_object(with_any_fields(Priority=5)).priority is None
 
 
 @pytest.mark.parametrize(

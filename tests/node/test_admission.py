@@ -5,7 +5,8 @@ import pytest
 from nodekit import CPUSet
 from nodekit.cpumanager import State, synthetic_topology
 from nodekit.node import Node, explain
-from tests.builders import Gi, guaranteed, pod, summary
+from nodekit.testing import pod, summary
+from tests.builders import Gi, guaranteed
 
 TOPOLOGY = synthetic_topology(sockets=2, cores_per_socket=2, adjacent_threads=True)
 STATIC = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}

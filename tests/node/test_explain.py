@@ -7,7 +7,9 @@ from nodekit import ParseError, Pod, Summary
 from nodekit.config import KubeletConfig
 from nodekit.cpumanager import synthetic_topology
 from nodekit.node import Node, explain
-from tests.builders import pod, pod_stats, refusal, resources, sidecar, summary
+from nodekit.testing import pod, pod_stats, sidecar, summary
+from nodekit.testing._pods import resources
+from tests.builders import refusal
 from tests.sysfs import small_host, write_files
 
 TOPOLOGY = synthetic_topology(cores_per_socket=2)
@@ -101,7 +103,7 @@ def test_two_pods_with_one_uid_are_refused():
 
 def test_a_mirror_pod_has_the_cgroup_and_the_stats_of_its_static_pod():
     annotations = {f"kubernetes.io/config.{key}": "5eed" for key in ("mirror", "hash")}
-    stats = summary(pod_stats("", memory=7, podRef={"name": "web", "uid": "5eed"}))
+    stats = summary(pod_stats("", memory_bytes=7, podRef={"name": "web", "uid": "5eed"}))
     result = explain([pod(metadata={"annotations": annotations})], NODE, summary=stats)
     assert result.pods[0].cgroup.path == "/kubepods/besteffort/pod5eed"
     assert result.ranking[0].measured.usage == 7

@@ -11,17 +11,19 @@ from prometheus_client import CollectorRegistry, generate_latest
 from nodekit import Duration
 from nodekit.pleg import PrometheusCollector, Relister
 from nodekit.runtime import InspectedPod, ListedContainer, ListedPod, State
+from nodekit.testing import FakeRuntime
 from tests.builders import refusal
-from tests.fake_runtime import PATIENCE, FakeRuntime, listed
+from tests.pleg.scenes import asked, fail_only, holding, listed
+from tests.wakeups import PATIENCE
 
 WEB, DB = listed("web", app="running"), listed("db", app="running")
 
 
 @pytest.fixture
 def runtime():
-    fake = FakeRuntime(WEB, DB)
+    fake = holding(WEB, DB)
     yield fake
-    fake.release()
+    fake.recover()
 
 
 def relister_of(runtime, **options):
@@ -33,9 +35,10 @@ def told(events):
 
 
 def hang(runtime, relister, *uids):
-    runtime.hangs = set(uids)
+    for uid in uids:
+        runtime.hang(on=uid)
     relister.step(wait=0)
-    assert all(runtime.hanging.acquire(timeout=PATIENCE) for _ in uids)
+    assert runtime.wait_until_hung(len(uids))
 
 
 def steps_until(relister, count):
@@ -50,7 +53,7 @@ def steps_until(relister, count):
 
 
 def test_an_event_names_its_pod_and_container(runtime):
-    runtime.pods = [WEB._replace(sandboxes=(ListedContainer("f" * 64, State.EXITED),))]
+    runtime.set_pods(WEB._replace(sandboxes=(ListedContainer("f" * 64, State.EXITED),)))
     relist = relister_of(runtime).step()
     assert list(map(str, relist.events)) == [
         "ContainerStarted default/web app (app)",
@@ -69,9 +72,10 @@ def test_an_event_names_its_pod_and_container(runtime):
 
 
 def test_a_listing_that_the_runtime_changes_in_place_is_still_compared(runtime):
-    relister = relister_of(runtime)
+    relister, listing = relister_of(runtime), [WEB, DB]
+    runtime.list_pods = lambda: listing
     relister.step(), relister.step()
-    runtime.pods[0] = listed("web", app="exited")
+    listing[0] = listed("web", app="exited")
     assert told(relister.step().events) == ["Died web/app"]
 
 
@@ -81,41 +85,41 @@ def test_while_one_pods_call_hangs_health_names_it_and_other_pods_events_keep_co
     hang(runtime, relister, "web")
     assert steps_until(relister, 1) == ["Started db/app"]
     runtime.clock.sleep(90)
-    runtime.pods = [WEB, listed("db", app="exited")]
+    runtime.set_pods(WEB, listed("db", app="exited"))
     relister.step()
     assert told(relister.take()) == ["Died db/app"]
     assert str(relister.health()) == (
         "PLEG is healthy: pleg was last seen active 0s ago; threshold is 3m0s; "
         "inspect_pod for default/web has taken 1m30s"
     )
-    runtime.release()
+    runtime.recover()
     assert steps_until(relister, 1) == ["Started web/app"]
     assert relister.health().calls == ()
 
 
 def test_a_call_past_its_deadline_fails_and_is_not_repeated_until_it_returns(runtime):
-    runtime.pods = [WEB]
+    runtime.set_pods(WEB)
     relister = relister_of(runtime, timeout="10s")
     hang(runtime, relister, "web")
     runtime.clock.sleep(10)
     assert relister.step().failed == ()
     runtime.clock.sleep(1)
     assert [relister.step().failed for _ in range(3)] == [("web",), (), ()]
-    assert (runtime.asked, relister.cache["web"].error) == (["web"], "no answer within 10s")
-    runtime.release()
+    assert (asked(runtime), relister.cache["web"].error) == (["web"], "no answer within 10s")
+    runtime.recover()
     assert steps_until(relister, 1) == ["Started web/app"]
-    assert runtime.asked == ["web", "web"]
+    assert asked(runtime) == ["web", "web"]
 
 
 def test_hung_calls_never_take_more_threads_than_the_concurrency(runtime):
     relister, before = relister_of(runtime, max_threads=2), set(threading.enumerate())
     hang(runtime, relister, "web", "db")
     for number in range(50):
-        runtime.pods = [listed(f"pod{number}", app="running")]
+        runtime.set_pods(listed(f"pod{number}", app="running"))
         runtime.clock.sleep(600)
         relister.step(wait=0)
     assert len(set(threading.enumerate()) - before) == 2
-    runtime.release()
+    runtime.recover()
     assert steps_until(relister, 1) == ["Started pod49/app"]
     assert list(relister.cache) == ["pod49"]
 
@@ -123,13 +127,13 @@ def test_hung_calls_never_take_more_threads_than_the_concurrency(runtime):
 def test_health_can_be_read_while_the_listing_hangs(runtime):
     relister = relister_of(runtime)
     relister.step()
-    runtime.hangs = {"list"}
+    runtime.hang("list_pods")
     stepping = threading.Thread(target=relister.step)
     stepping.start()
-    assert runtime.hanging.acquire(timeout=PATIENCE)
+    assert runtime.wait_until_hung()
     runtime.clock.sleep(181)
     verdict = relister.health()
-    runtime.release()
+    runtime.recover()
     stepping.join()
     assert not verdict
     assert str(verdict).endswith("; list_pods has taken 3m1s")
@@ -139,17 +143,18 @@ def test_health_can_be_read_while_the_listing_hangs(runtime):
 
 
 def test_listing_while_every_inspection_fails_is_degraded(runtime):
-    relister, runtime.fails = relister_of(runtime), {"web", "db"}
+    relister = relister_of(runtime)
+    fail_only(runtime, "web", "db")
     relister.step()
     assert relister.health().healthy
     assert str(relister.health()) == (
         "PLEG is degraded: pleg was last seen active 0s ago; threshold is 3m0s; "
         "cannot inspect default/web: OSError: refused (and 1 more)"
     )
-    runtime.fails = {"web"}
+    fail_only(runtime, "web")
     relister.step()
     assert (relister.health().degraded, len(relister.health().failing)) == (True, 1)
-    runtime.pods = [DB]
+    runtime.set_pods(DB)
     relister.step()
     assert (relister.health().degraded, relister.health().failing) == (False, ())
 
@@ -159,7 +164,7 @@ def test_listing_while_every_inspection_fails_is_degraded(runtime):
     [(None, "TypeError"), ([{"uid": "web"}], "expected ListedPod objects from list_pods")],
 )
 def test_a_listing_of_the_wrong_kind_is_a_failed_one(runtime, pods, error):
-    relister, runtime.pods = relister_of(runtime), pods
+    relister, runtime.list_pods = relister_of(runtime), lambda: pods
     assert error in relister.step().error
     assert error in str(relister.health())
 
@@ -182,15 +187,17 @@ def test_holding_tells_a_slow_consumer_of_every_container_that_was_ever_listed(s
             states[victim] = "exited"
         elif rng.random() < 0.7:
             del states[victim]
-        runtime.pods = [
-            listed(f"p{n}", **{c: s for c, s in states.items() if int(c[1:]) % 4 == n})
-            for n in range(4)
-        ]
+        runtime.set_pods(
+            *[
+                listed(f"p{n}", **{c: s for c, s in states.items() if int(c[1:]) % 4 == n})
+                for n in range(4)
+            ]
+        )
         held += len(relister.step().held)
         seen |= states.keys()
         heard += relister.take(rng.randrange(2))
-    for pods in [runtime.pods] * 5 + [[]] * 5:
-        runtime.pods = pods
+    for pods in [runtime.list_pods()] * 5 + [[]] * 5:
+        runtime.set_pods(*pods)
         heard += relister.take()
         relister.step()
     lives = {}
@@ -203,11 +210,12 @@ def test_holding_tells_a_slow_consumer_of_every_container_that_was_ever_listed(s
 
 @pytest.mark.parametrize(("keep", "ips"), [(False, ()), (True, ("10.0.0.2",))])
 def test_a_stopped_pods_ips_after_a_failed_inspection(runtime, keep, ips):
-    relister, runtime.ips = relister_of(runtime, keep_ips_on_error=keep), {"web": ["10.0.0.2"]}
+    relister = relister_of(runtime, keep_ips_on_error=keep)
+    runtime.set_ips("web", "10.0.0.2")
     relister.step()
-    runtime.pods, runtime.ips = [listed("web", app="exited")], {}
+    runtime.set_pods(listed("web", app="exited"))
     for failing in ({"web"}, set()):
-        runtime.fails = failing
+        fail_only(runtime, *failing)
         relister.step()
     assert relister.cache["web"].pod.ips == ips
 
@@ -229,7 +237,7 @@ def test_a_relist_does_not_vouch_for_a_pod_whose_inspection_is_under_way(runtime
     relister = relister_of(runtime)
     relister.step()
     runtime.clock.sleep(5)
-    runtime.pods = [listed("web", app="exited"), DB]
+    runtime.set_pods(listed("web", app="exited"), DB)
     hang(runtime, relister, "web")
     assert relister.cache.wait_for_newer("web", 5, timeout=0) is None
     assert relister.cache.wait_for_newer("db", 5, timeout=0).pod.uid == "db"
@@ -255,13 +263,14 @@ def test_events_that_a_loop_did_not_hand_over_stay_in_the_queue(runtime):
 def test_cancelling_during_a_relist_loses_none_of_its_events(runtime):
     async def cancelled():
         fetching = asyncio.ensure_future(anext(aiter(relister.events())))
-        await asyncio.to_thread(runtime.hanging.acquire, timeout=PATIENCE)
+        await asyncio.to_thread(runtime.wait_until_hung)
         fetching.cancel()
         await asyncio.wait([fetching])
 
-    relister, runtime.hangs = relister_of(runtime), {"list"}
+    relister = relister_of(runtime)
+    runtime.hang("list_pods")
     asyncio.run(cancelled())
-    runtime.release()
+    runtime.recover()
     assert sorted(steps_until(relister, 2)) == ["Started db/app", "Started web/app"]
 
 
@@ -294,14 +303,14 @@ def test_a_held_pod_is_not_inspected_again_until_it_changes(runtime):
     assert [relister.step().held for _ in range(3)] == [("db",)] * 3
     relister.take()
     assert told(relister.step().events) == ["Started db/app"]
-    assert sorted(runtime.asked) == ["db", "web"]
+    assert sorted(asked(runtime)) == ["db", "web"]
 
 
 def test_a_pod_that_gets_no_thread_fails_at_the_deadline_too(runtime):
-    runtime.pods = [WEB]
+    runtime.set_pods(WEB)
     relister = relister_of(runtime, max_threads=1)
     hang(runtime, relister, "web")
-    runtime.pods = [DB]
+    runtime.set_pods(DB)
     relister.step(wait=0)
     runtime.clock.sleep(121)
     relister.step(wait=0)
@@ -310,12 +319,12 @@ def test_a_pod_that_gets_no_thread_fails_at_the_deadline_too(runtime):
 
 def test_a_relist_does_not_vouch_for_an_answer_to_an_earlier_question(runtime):
     def list_as_the_call_returns():
-        runtime.release()
+        runtime.recover()
         while any(call.pod for call in relister.health().calls):
             threading.Event().wait(0.001)
         return [listed("web", app="exited")]
 
-    runtime.pods = [WEB]
+    runtime.set_pods(WEB)
     relister = relister_of(runtime)
     hang(runtime, relister, "web")
     runtime.clock.sleep(5)
@@ -331,11 +340,12 @@ def test_a_loop_can_leave_the_runtimes_wakeups_alone(runtime):
 
 
 def test_an_inspection_that_ends_late_wakes_the_loop(runtime):
-    runtime.pods, runtime.hangs = [WEB], {"web"}
+    runtime.set_pods(WEB)
+    runtime.hang(on="web")
     relister, stepped = relister_of(runtime), threading.Event()
     with relister.relists(interval="1h").start(lambda relist: stepped.set()):
         assert stepped.wait(PATIENCE)
-        runtime.release()
+        runtime.recover()
         assert told(relister.take(timeout=PATIENCE)) == ["Started web/app"]
 
 
@@ -344,12 +354,13 @@ def test_events_under_asyncio(runtime):
         async with relister_of(runtime).events() as loop:
             return await anext(aiter(loop))
 
-    runtime.pods = [WEB]
+    runtime.set_pods(WEB)
     assert told([asyncio.run(first())]) == ["Started web/app"]
 
 
 def test_metrics_have_the_kubelets_names(runtime):
-    relister, runtime.list_seconds = relister_of(runtime, queue_capacity=1), 0.25
+    relister = relister_of(runtime, queue_capacity=1)
+    runtime.delay("list_pods", by=0.25)
     registry = CollectorRegistry()
     registry.register(PrometheusCollector(relister))
     assert registry.get_sample_value("kubelet_pleg_last_seen_seconds") == 0

@@ -11,9 +11,10 @@ import pytest
 
 from nodekit.cli._watch import line_for
 from nodekit.pleg import Relister, Settings
+from nodekit.testing import FakeRuntime
 from tests.builders import refusal
-from tests.fake_runtime import PATIENCE, FakeRuntime, listed
-from tests.wakeups import NEVER, FakeWakeup
+from tests.pleg.scenes import asked, fail_only, holding, listed
+from tests.wakeups import NEVER, PATIENCE, FakeWakeup
 
 WEB, DB = listed("web", app="running"), listed("db", app="running")
 DEAD_WEB, DEAD_DB = listed("web", app="exited"), listed("db", app="exited")
@@ -23,8 +24,8 @@ SYNCING = Settings(sync_events=True)
 class ListsOne(FakeRuntime):
     """`listings` has the UID that each was of, or "all"."""
 
-    def __init__(self, *pods):
-        super().__init__(*pods)
+    def __init__(self):
+        super().__init__()
         self.listings = []
 
     def list_pods(self):
@@ -33,15 +34,14 @@ class ListsOne(FakeRuntime):
 
     def list_pod(self, uid):
         self.listings.append(uid)
-        self._answer("list", self.list_seconds)
-        return next((pod for pod in self.pods if pod.uid == uid), None)
+        return next((pod for pod in super().list_pods() if pod.uid == uid), None)
 
 
 @pytest.fixture
 def runtime():
-    fake = ListsOne(WEB, DB)
+    fake = holding(WEB, DB, kind=ListsOne)
     yield fake
-    fake.release()
+    fake.recover()
 
 
 def settled(runtime, **options):
@@ -49,7 +49,8 @@ def settled(runtime, **options):
     relister = Relister(runtime, clock=runtime.clock, **options)
     for _ in range(3):
         relister.step(), relister.take()
-    runtime.asked, runtime.listings = [], []
+    runtime.calls.clear()
+    runtime.listings = []
     return relister
 
 
@@ -62,9 +63,9 @@ def has_ip(pod):
 
 
 def hang(runtime, relister, uid):
-    runtime.hangs = {uid}
+    runtime.hang(on=uid)
     relister.step(wait=0)
-    assert runtime.hanging.acquire(timeout=PATIENCE)
+    assert runtime.wait_until_hung()
 
 
 @pytest.mark.parametrize(
@@ -77,17 +78,20 @@ def hang(runtime, relister, uid):
     ],
 )
 def test_a_requested_inspection_happens_once(runtime, settings, web, events):
-    relister, runtime.pods = settled(runtime, settings=settings), [web, DB]
+    relister = settled(runtime, settings=settings)
+    runtime.set_pods(web, DB)
     relister.request_inspection("web")
     assert [told(relister.step().events) for _ in range(2)] == [events, []]
-    assert runtime.asked == ["web"]
+    assert asked(runtime) == ["web"]
 
 
 def test_a_retry_whose_change_was_undone_is_a_sync(runtime):
     relister = settled(runtime, settings=SYNCING)
-    runtime.pods, runtime.fails = [DEAD_WEB, DB], {"web"}
+    runtime.set_pods(DEAD_WEB, DB)
+    fail_only(runtime, "web")
     assert relister.step().events == ()
-    runtime.pods, runtime.fails = [WEB, DB], set()
+    runtime.set_pods(WEB, DB)
+    runtime.recover()
     assert told(relister.step().events) == ["PodSync web"]
 
 
@@ -107,15 +111,17 @@ def test_a_watched_pod_is_inspected_until_the_condition_holds(runtime):
     relister = settled(runtime)
     relister.inspect_until("web", has_ip)
     assert [relister.step().events for _ in range(2)] == [(), ()]
-    runtime.ips, runtime.fails = {"web": ["10.0.0.2"]}, {"web"}
+    runtime.set_ips("web", "10.0.0.2")
+    fail_only(runtime, "web")
     assert relister.step().events == ()
-    runtime.fails = set()
+    runtime.recover()
     assert [told(relister.step().events) for _ in range(2)] == [["ConditionMet web"], []]
-    assert runtime.asked == ["web"] * 4
+    assert asked(runtime) == ["web"] * 4
 
 
 def test_conditions_met_together_give_one_event_after_the_containers(runtime):
-    relister, runtime.pods = settled(runtime), [DEAD_WEB, DB]
+    relister = settled(runtime)
+    runtime.set_pods(DEAD_WEB, DB)
     relister.inspect_until("web", bool, key="cpu")
     relister.inspect_until("web", bool, key="memory")
     assert told(relister.step().events) == ["Died web", "ConditionMet web"]
@@ -132,7 +138,8 @@ def test_a_condition_replaces_only_that_of_the_same_key(runtime, key, events):
 
 
 def test_a_condition_that_raises_is_logged_and_dropped_and_costs_no_events(runtime, caplog):
-    relister, runtime.pods = settled(runtime), [DEAD_WEB, DEAD_DB]
+    relister = settled(runtime)
+    runtime.set_pods(DEAD_WEB, DEAD_DB)
     relister.inspect_until("web", lambda pod: 1 / 0)
     assert told(relister.step().events) == ["Died web", "Died db"]
     assert relister.step().inspected == ()
@@ -140,17 +147,18 @@ def test_a_condition_that_raises_is_logged_and_dropped_and_costs_no_events(runti
 
 
 def test_a_condition_ends_with_its_pod(runtime):
-    relister, runtime.pods = settled(runtime), [DB]
+    relister = settled(runtime)
+    runtime.set_pods(DB)
     relister.inspect_until("web", bool)
     assert told(relister.step().events) == ["Died web", "Removed web"]
-    runtime.pods = [WEB, DB]
+    runtime.set_pods(WEB, DB)
     assert told(relister.step().events) == ["Started web"]
 
 
 def test_a_condition_on_a_pod_too_new_for_the_listing_is_kept(runtime):
     def list_as_a_pod_appears():
         del runtime.list_pods
-        runtime.pods = [WEB, DB, listed("new", app="running")]
+        runtime.set_pods(WEB, DB, listed("new", app="running"))
         relister.inspect_until("new", bool)
         return [WEB, DB]
 
@@ -161,10 +169,11 @@ def test_a_condition_on_a_pod_too_new_for_the_listing_is_kept(runtime):
 
 
 def test_a_call_that_was_under_way_does_not_answer_a_request(runtime):
-    relister, runtime.pods = settled(runtime, settings=SYNCING), [DEAD_WEB, DB]
+    relister = settled(runtime, settings=SYNCING)
+    runtime.set_pods(DEAD_WEB, DB)
     hang(runtime, relister, "web")
     relister.request_inspection("web")
-    runtime.release()
+    runtime.recover()
     with relister.events(interval="1ms") as loop:
         events = iter(loop)
         assert told([next(events), next(events)]) == ["Died web", "PodSync web"]
@@ -180,11 +189,12 @@ def test_a_call_that_was_under_way_does_not_answer_a_request(runtime):
 )
 def test_holding_loses_no_met_condition(runtime, later, events):
     relister = settled(runtime, queue_capacity=1, when_full="hold")
-    runtime.ips = {"web": ["10.0.0.2"], "db": ["10.0.0.3"]}
-    for uid in runtime.ips:
+    runtime.set_ips("web", "10.0.0.2")
+    runtime.set_ips("db", "10.0.0.3")
+    for uid in ("web", "db"):
         relister.inspect_until(uid, has_ip)
     assert relister.step().held == ("db",)
-    runtime.pods, runtime.ips = later, {}
+    runtime.set_pods(*later)
     relister.request_inspection("db")
     assert relister.step().held == ("db",)
     assert told(relister.take()) == ["ConditionMet web"]
@@ -200,7 +210,7 @@ def test_holding_loses_no_sync(runtime):
 
 
 def test_every_threads_condition_is_met_once(runtime):
-    runtime.pods = [listed(f"pod{number}", app="running") for number in range(100)]
+    runtime.set_pods(*[listed(f"pod{number}", app="running") for number in range(100)])
     relister, uids = settled(runtime), [pod.uid for pod in runtime.pods]
 
     def watch(uid):
@@ -221,7 +231,8 @@ def test_every_threads_condition_is_met_once(runtime):
     ],
 )
 def test_relisting_one_pod_leaves_the_others_to_the_next_full_relist(runtime, pods, events):
-    relister, runtime.pods = settled(runtime), pods
+    relister = settled(runtime)
+    runtime.set_pods(*pods)
     relister.inspect_until("db", bool)
     assert told(relister.step(only="web").events) == events
     assert told(relister.step().events) == ["Died db", "ConditionMet db"]
@@ -229,9 +240,10 @@ def test_relisting_one_pod_leaves_the_others_to_the_next_full_relist(runtime, po
 
 
 def test_a_change_that_only_a_pods_own_relist_saw_is_undone_by_the_next_full_one(runtime):
-    relister, runtime.pods = settled(runtime), [listed("web", app="running", job="exited"), DB]
+    relister = settled(runtime)
+    runtime.set_pods(listed("web", app="running", job="exited"), DB)
     relister.step(only="web")
-    runtime.pods = [WEB, DB]
+    runtime.set_pods(WEB, DB)
     assert told(relister.step().events) == ["Removed web"]
 
 
@@ -254,23 +266,25 @@ def test_another_pod_for_an_answer_is_a_failed_listing(runtime):
     "kind", [pytest.param(ListsOne, id="one pod"), pytest.param(FakeRuntime, id="all, if it must")]
 )
 def test_a_request_wakes_a_loop_to_list(kind):
-    runtime = kind(WEB, DB)
+    runtime = holding(WEB, DB, kind=kind)
     relister, relists = settled(runtime), SimpleQueue()
     with relister.relists(interval=NEVER).start(relists.put):
         relists.get(timeout=PATIENCE)
-        runtime.pods = [DEAD_WEB, DB]
+        runtime.set_pods(DEAD_WEB, DB)
         relister.request_relist("web")
         assert told(relister.take(timeout=PATIENCE)) == ["Died web"]
 
 
 def test_a_runtime_that_cannot_list_one_pod_lists_them_all():
-    runtime = FakeRuntime(WEB, DB)
-    relister, runtime.pods = settled(runtime), [DEAD_WEB, DEAD_DB]
+    runtime = holding(WEB, DB)
+    relister = settled(runtime)
+    runtime.set_pods(DEAD_WEB, DEAD_DB)
     assert told(relister.step(only="web").events) == ["Died web", "Died db"]
 
 
 def test_requests_are_served_in_order_until_a_full_relist_is_due_which_serves_the_rest(runtime):
-    relister, runtime.list_seconds = settled(runtime), 6
+    relister = settled(runtime)
+    runtime.delay("list_pods", by=6)
     relists = iter(relister.relists(interval=10))
     next(relists)
     for uid in ("a", "a", "b", "c", "d"):
@@ -295,12 +309,14 @@ def test_the_runtimes_wakeup_goes_before_a_request(runtime):
 
 @pytest.mark.parametrize(("web", "then"), [(WEB, "db"), (DEAD_WEB, "all")])
 def test_a_watched_pods_slow_inspection_brings_on_a_relist_only_if_it_changed(runtime, web, then):
-    relister, runtime.pods, runtime.hangs = settled(runtime), [web, DB], {"web"}
+    relister = settled(runtime)
+    runtime.set_pods(web, DB)
+    runtime.hang(on="web")
     relister.inspect_until("web", has_ip)
     relists = iter(relister.relists(interval=NEVER))
     next(relists)
-    assert runtime.hanging.acquire(timeout=PATIENCE)
-    runtime.release()
+    assert runtime.wait_until_hung()
+    runtime.recover()
     while relister.health().calls:
         threading.Event().wait(0.001)
     relister.request_relist("db")

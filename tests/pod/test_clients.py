@@ -12,7 +12,9 @@ import lightkube.resources.core_v1
 import pytest
 
 from nodekit import Container, Pod, QoSClass, Resources, Volume, eviction
-from tests.builders import Gi, Mi, container, resources, sidecar, summary
+from nodekit.testing import container, sidecar, summary
+from nodekit.testing._pods import resources
+from tests.builders import Gi, Mi
 
 ANNOTATIONS = {"example.com/camelCase": "a", "snake_case": "b", "priorityClassName": "c"}
 MANIFEST = {

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodekit import Container, Pod
-from tests.builders import Gi, Mi, amounts, container, places, pod, refusal, resources, sidecar
+from nodekit.testing import container, pod, sidecar
+from nodekit.testing._pods import amounts, resources
+from tests.builders import Gi, Mi, places, refusal
 
 PROXY = sidecar(requests="cpu=150m")
 SETUP = container("setup", requests="cpu=400m")

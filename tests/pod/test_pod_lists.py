@@ -7,7 +7,8 @@ import pytest
 from nodekit import eviction, qos
 from nodekit.cpumanager import synthetic_topology
 from nodekit.node import Node, explain
-from tests.builders import places, pod, refusal, summary
+from nodekit.testing import pod, summary
+from tests.builders import places, refusal
 
 NODE = Node.synthetic(synthetic_topology(cores_per_socket=4), memory_bytes="8Gi")
 STATS = summary(a=1, b=2, done=3, failed=4)

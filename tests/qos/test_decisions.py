@@ -6,7 +6,8 @@ import pytest
 
 from nodekit import Threshold, qos
 from nodekit.cgroups import CgroupValues
-from tests.builders import Gi, Mi, container, pod, refusal, sidecar
+from nodekit.testing import container, pod, sidecar
+from tests.builders import Gi, Mi, refusal
 
 BOTH = "cpu=1 memory=1Gi"
 MACHINE = qos.Machine(cpus=4, memory_bytes="8Gi")

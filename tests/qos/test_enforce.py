@@ -4,7 +4,8 @@ import pytest
 
 from nodekit import qos
 from nodekit.cgroups import CgroupName
-from tests.builders import Gi, Mi, pod, refusal
+from nodekit.testing import pod
+from tests.builders import Gi, Mi, refusal
 from tests.fake_kernel import LAYOUTS, FakeKernel
 
 MACHINE = qos.Machine(cpus=4, memory_bytes="8Gi", max_pids=30_000, hugepages={"2Mi": 0})

@@ -9,7 +9,7 @@ import pytest
 from nodekit.pleg import Relister
 from nodekit.runtime import NotFoundError, ProcessRuntime
 from tests.builders import refusal
-from tests.fake_runtime import PATIENCE
+from tests.wakeups import PATIENCE
 
 
 @pytest.fixture

@@ -68,6 +68,12 @@ def test_doctor_finds_nothing_whatever_changes(tmp_path, version, driver, config
     assert (seen.machine.memory_bytes, seen.topology.num_cpus) == (4 * Gi, 4)
 
 
+def test_the_commands_read_it(each_fake_host, cli):
+    each_fake_host.add_pod(PODS[0])
+    assert cli("topology", "--root", each_fake_host.root, "--json").json["num_cpus"] == 8
+    assert cli("doctor", "--root", each_fake_host.root, "--json").json["findings"] == []
+
+
 def test_a_spoilt_file_stays_spoilt_and_doctor_finds_it(fake_host):
     fake_host.add_pod(PODS[0])
     limit = fake_host.cgroup / "kubepods/poduid-db/memory.max"

@@ -1,6 +1,8 @@
 from nodekit.pleg import Relist, Relister
+from nodekit.testing import FakeRuntime
 from tests.conformance.replay import reader
-from tests.fake_runtime import PATIENCE, FakeRuntime, from_corpus
+from tests.pleg.scenes import asked, fail_only, from_corpus
+from tests.wakeups import PATIENCE
 
 
 @reader
@@ -26,7 +28,7 @@ def sequences(case, corpus):
                 "events": events,
                 "queued": len(relist.events) - len(relist.dropped),
                 "dropped": len(relist.dropped),
-                "inspected": sorted(runtime.asked),
+                "inspected": sorted(asked(runtime)),
                 "cache": {
                     uid: {"step": fetched_in[uid], "ips": list(entry.pod.ips)}
                     if entry.pod
@@ -42,8 +44,12 @@ def sequences(case, corpus):
 
 def _arrange(runtime, step):
     pods = step.get("pods", [])
-    runtime.pods, runtime.asked = list(map(from_corpus, pods)), []
-    runtime.ips = {pod["uid"]: pod["ips"] for pod in pods}
-    runtime.fails = {*step.get("statusFails", ()), *["list"] * step.get("listFails", False)}
-    runtime.list_seconds = step.get("listMs", 0) / 1000
-    runtime.inspect_seconds = step.get("statusMs", 0) / 1000
+    runtime.set_pods(*map(from_corpus, pods))
+    runtime.calls.clear()
+    for pod in pods:
+        runtime.set_ips(pod["uid"], *pod["ips"])
+    fail_only(runtime, *step.get("statusFails", ()))
+    if step.get("listFails"):
+        runtime.fail("list_pods")
+    runtime.delay("list_pods", by=step.get("listMs", 0) / 1000)
+    runtime.delay("inspect_pod", by=step.get("statusMs", 0) / 1000)
