@@ -37,7 +37,7 @@ format: $(VENV)/.has-lint
 	$(BIN)/ruff format .
 
 docs: $(VENV)/.has-docs
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 packaging: $(VENV)/.has-dist
 	@$(BIN)/python -m checks.distribution
