@@ -36,6 +36,7 @@ class FakeClock:
         return f"FakeClock({self.now!r})"
 
     def monotonic(self) -> float:
+        """Return `now`."""
         return self.now
 
     def sleep(self, seconds: DurationLike, /) -> None:

@@ -239,10 +239,12 @@ class FakeRuntime:
     # The calls of a runtime.
 
     def list_pods(self) -> list[ListedPod]:
+        """Return every pod, with its dead containers and sandboxes too."""
         self._faults.meet(Call("list_pods"))
         return [each.listed for each in self._held]
 
     def inspect_pod(self, pod: ListedPod) -> InspectedPod:
+        """Return a pod as it is now, which is empty if it has gone."""
         if not isinstance(pod, ListedPod):
             raise expected("a ListedPod, as list_pods() gives", pod)
         self._faults.meet(Call("inspect_pod", pod.uid))
@@ -250,18 +252,22 @@ class FakeRuntime:
         return self._pod(pod.uid) or gone
 
     def inventory(self) -> list[InspectedPod]:
+        """Return every pod, without what only a status tells, such as exit codes and IPs."""
         self._faults.meet(Call("inventory"))
         return list(map(_holdings.as_in_inventory, self.pods))
 
     def container_status(self, container_id: str) -> InspectedContainer:
+        """Return one container. Only `inspect_pod` fills in `sandbox_id`."""
         id = self._meet("container_status", container_id)
         return attrs.evolve(self._container(id)[1], sandbox_id="")
 
     def list_images(self) -> list[Image]:
+        """Return every image."""
         self._faults.meet(Call("list_images"))
         return list(self.images)
 
     def image_fs_info(self) -> ImageFsInfo:
+        """Return the one file system, from `disk_bytes` and `used_disk_bytes`."""
         self._faults.meet(Call("image_fs_info"))
         total, used = self.disk_bytes, self.used_disk_bytes
         stats = FilesystemStats(
@@ -272,6 +278,7 @@ class FakeRuntime:
     def exec(
         self, container_id: str, command: Sequence[str], *, timeout: DurationLike | None = None
     ) -> ExecResult:
+        """Answer as `set_command` said. The time that it takes passes on the fake clock."""
         words, limit = _words(command), _seconds("2m" if timeout is None else timeout)
         id = self._meet("exec", container_id)
         if self._container(id)[1].state is not State.RUNNING:
@@ -287,6 +294,7 @@ class FakeRuntime:
         return result
 
     def stop_container(self, container_id: str, *, grace_period: DurationLike = "30s") -> None:
+        """End a container at once: with code 143, or 137 if there is no grace period."""
         code = _holdings.TERMINATED if _seconds(grace_period) else _holdings.KILLED
         id = self._meet("stop_container", container_id)
         with self._lock:
@@ -294,6 +302,7 @@ class FakeRuntime:
             self._put(_holdings.with_exits(pod, run.__eq__, code, self.clock.wall_time()))
 
     def remove_container(self, container_id: str) -> None:
+        """Remove a container, even one that runs."""
         id = self._meet("remove_container", container_id)
         with self._lock:
             for pod in self.pods:
@@ -301,6 +310,7 @@ class FakeRuntime:
                     self._put(_holdings.without_container(pod, id))
 
     def stop_sandbox(self, sandbox_id: str) -> None:
+        """Kill a sandbox's containers, and release its IPs."""
         id = self._meet("stop_sandbox", sandbox_id)
         with self._lock:
             if (pod := self._owner(id)) is None:
@@ -308,12 +318,14 @@ class FakeRuntime:
             self._put(_holdings.with_stopped_sandbox(pod, id, self.clock.wall_time()))
 
     def remove_sandbox(self, sandbox_id: str) -> None:
+        """Remove a sandbox and its containers."""
         id = self._meet("remove_sandbox", sandbox_id)
         with self._lock:
             if pod := self._owner(id):
                 self._put(_holdings.without_sandbox(pod, id))
 
     def remove_image(self, reference: str) -> None:
+        """Remove an image, by id or tag, even one that is in use."""
         self._faults.meet(Call("remove_image", reference))
         with self._lock:
             if image := self._image(reference):
