@@ -173,10 +173,10 @@ def main() -> None:
     running = ExitStack()
     for task, seconds in TASKS.items():
         running.enter_context(Loop(partial(agent.run, task), interval=seconds).start(log.info))
-    running.callback(agent.runtime.close)  # Runs first, and ends the calls that hang.
-    running.callback(log.setLevel, logging.WARNING)  # Those are not the node's problems.
 
     log.info("stopping on %s", signal.Signals(signal.sigwait(signals)).name)
+    log.setLevel(logging.WARNING)  # What fails from here on is not the node's fault.
+    agent.runtime.close()  # It ends the calls that hang.
     # A read of the pods cannot be interrupted. There is nothing to save, so do not wait for it.
     stopping = threading.Thread(target=running.close, daemon=True)
     stopping.start()

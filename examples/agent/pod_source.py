@@ -1,5 +1,6 @@
 """Where the agent's pods come from: the API server, a URL, a file or a directory."""
 
+import codecs
 import http.client
 import json
 import os
@@ -14,7 +15,7 @@ from nodekit.status import LocalPod, PodStatus
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 TIMEOUT_SECONDS = 20
-MOST_BYTES = 16 << 20
+MOST_CHARACTERS = 16 << 20
 
 
 class PodSource:
@@ -88,9 +89,12 @@ def _get(url: str, *, token: str = "", cafile: Path | None = None) -> str:
         with connection.getresponse() as response:
             if response.status != 200:
                 raise OSError(f"{parts.netloc} answered {response.status} {response.reason}")
-            if len(body := response.read(MOST_BYTES + 1)) > MOST_BYTES:
-                raise OSError(f"{parts.netloc} sent over {MOST_BYTES} bytes")
-            return body.decode()
+            text = ""  # Decoded as it comes, so that it is never held twice.
+            for piece in codecs.iterdecode(iter(lambda: response.read(1 << 16), b""), "utf-8"):
+                text += piece
+                if len(text) > MOST_CHARACTERS:
+                    raise OSError(f"{parts.netloc} sent over {MOST_CHARACTERS} characters")
+            return text
 
 
 def _with_status(item: object) -> LocalPod:

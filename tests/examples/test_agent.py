@@ -327,8 +327,8 @@ def test_the_token_goes_nowhere_else(example, api, pods, tmp_path, monkeypatch):
 
 
 def test_a_list_that_is_too_long_is_refused(example, pods, monkeypatch):
-    monkeypatch.setattr(example.pod_source, "MOST_BYTES", 100)
-    with pytest.raises(OSError, match="over 100 bytes"):
+    monkeypatch.setattr(example.pod_source, "MOST_CHARACTERS", 100)
+    with pytest.raises(OSError, match="over 100 characters"):
         example.pod_source.PodSource(pods.url).read()
 
 
