@@ -58,6 +58,7 @@ class Decision:
         return "\n".join([*lines, *map(str, self.notes)])
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "reason": self.reason.to_dict(),
             "evictions": [eviction.to_dict() for eviction in self.evictions],

@@ -38,6 +38,7 @@ class Eviction:
         return f"evict {self.pod.full_name}: {self.reason}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "namespace": self.pod.namespace,
             "name": self.pod.name,

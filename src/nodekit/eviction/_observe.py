@@ -78,6 +78,7 @@ class ThresholdStatus:
 
     @property
     def is_met(self) -> bool:
+        """Whether the signal is below the threshold."""
         return (self.headroom or 0) < 0
 
     @property
@@ -102,6 +103,7 @@ class ThresholdStatus:
         return f"{self.threshold}: {amount} {'short' if self.is_met else 'of headroom'}{since}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         seen = self.observation
         return {
             "signal": str(self.threshold.signal),

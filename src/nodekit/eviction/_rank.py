@@ -35,6 +35,7 @@ class Candidate:
 
     @property
     def pod(self) -> Pod:
+        """The pod that was ranked."""
         return self.measured.pod
 
     @property
@@ -81,6 +82,7 @@ class Candidate:
         return f"<Candidate {self.index}: {self.pod.full_name}>"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         reason = self.reason
         return {
             "namespace": self.pod.namespace,

@@ -51,6 +51,7 @@ class Relief:
         return f"evicting {names} frees {show_amount(self.freed, self.resource)}{short}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         victims = [each.to_dict() for each in self.victims]
         return {"victims": victims, "freed": self.freed, "shortfall": self.shortfall}
 

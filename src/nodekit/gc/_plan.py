@@ -13,6 +13,8 @@ from nodekit._support.choice import Choice
 
 
 class Kind(Choice):
+    """What an item of a plan is."""
+
     CONTAINER = "container"
     SANDBOX = "sandbox"
     IMAGE = "image"
@@ -37,6 +39,7 @@ class Item:
         return _printable(f"{self.kind} {self.name or '<none>'} ({short}): {self.reason}")
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         plain = {"kind": str(self.kind), "reason": self.reason.to_dict()}
         return attrs.asdict(self, recurse=False) | plain
 
@@ -61,6 +64,7 @@ class Plan:
         return _page(self.notes, remove=self.remove, keep=self.keep) or "nothing to remove"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return _lists(self)
 
 
@@ -80,6 +84,7 @@ class Result:
         return page or "nothing removed"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return _lists(self)
 
 

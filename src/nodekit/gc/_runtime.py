@@ -22,18 +22,23 @@ class Runtime(Protocol):
     def container_status(self, container_id: str, /) -> InspectedContainer:
         """Return one container. Only `state` and `mounted_images` are read."""
 
-    def list_images(self) -> Iterable[Image]: ...
+    def list_images(self) -> Iterable[Image]:
+        """Return every image."""
 
     def image_fs_info(self) -> ImageFsInfo:
         """Only the capacity and available bytes of the first of `images` are read."""
 
-    def remove_container(self, container_id: str, /) -> object: ...
+    def remove_container(self, container_id: str, /) -> object:
+        """Remove a container."""
 
-    def stop_sandbox(self, sandbox_id: str, /) -> object: ...
+    def stop_sandbox(self, sandbox_id: str, /) -> object:
+        """Stop a sandbox, and release its network."""
 
-    def remove_sandbox(self, sandbox_id: str, /) -> object: ...
+    def remove_sandbox(self, sandbox_id: str, /) -> object:
+        """Remove a sandbox."""
 
-    def remove_image(self, image_id: str, /) -> object: ...
+    def remove_image(self, image_id: str, /) -> object:
+        """Remove an image with all its tags."""
 
 
 class PodEvent(Protocol):

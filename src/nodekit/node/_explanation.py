@@ -27,6 +27,7 @@ class CgroupFiles:
     reasons: tuple[Reason, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         reasons = [reason.to_dict() for reason in self.reasons]
         return {"path": self.path, "files": dict(self.files), "reasons": reasons}
 
@@ -44,9 +45,11 @@ class ContainerOutcome:
 
     @property
     def exclusive_cpus(self) -> CPUSet | None:
+        """The CPUs that it has to itself, if any."""
         return self.placement.cpus if self.placement else None
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "name": self.container.name,
             "kind": str(self.container.kind),
@@ -75,9 +78,11 @@ class PodOutcome:
 
     @property
     def admitted(self) -> bool:
+        """Whether the node takes the pod."""
         return self.rejection is None
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "namespace": self.pod.namespace,
             "name": self.pod.name,
@@ -116,6 +121,7 @@ class Explanation:
     notes: tuple[Reason, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         document = {
             "assumptions": {name: fact.to_dict() for name, fact in self.node.assumptions.items()},
             "node": self.allocatable.to_dict(),

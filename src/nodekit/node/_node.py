@@ -34,6 +34,7 @@ class Assumption:
     """`given`, `host`, `config` or `default`."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {"value": self.value, "source": self.source}
 
 

@@ -10,6 +10,7 @@ __all__ = [
     "EventType",
     "HealthVerdict",
     "Inspection",
+    "Metrics",
     "PodRuntime",
     "PrometheusCollector",
     "Relist",
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from nodekit.pleg._cache import Inspection, StatusCache
     from nodekit.pleg._events import Event, EventType
     from nodekit.pleg._health import RelistHealth
+    from nodekit.pleg._metrics import Metrics
     from nodekit.pleg._prometheus import PrometheusCollector
     from nodekit.pleg._reconciler import WhenFull
     from nodekit.pleg._relister import PodRuntime, Relister

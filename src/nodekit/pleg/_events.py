@@ -11,6 +11,8 @@ from nodekit.runtime._values import ListedContainer, ListedPod, State
 
 
 class EventType(Choice):
+    """What happened to a container, a sandbox or a pod."""
+
     STARTED = "ContainerStarted"
     DIED = "ContainerDied"
     REMOVED = "ContainerRemoved"
@@ -38,6 +40,7 @@ class Event:
         return f"{self.type} {self.pod.full_name} {what} ({self.container.id[:13]}){code}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "type": self.type.value,
             "uid": self.pod.uid,

@@ -41,6 +41,7 @@ class RelistHealth:
 
     @property
     def threshold(self) -> Duration:
+        """How long without a successful listing is unhealthy."""
         return self._threshold
 
     def relisting(self) -> AbstractContextManager[None, None]:

@@ -22,6 +22,7 @@ class PrometheusCollector:
         self._relister = relister
 
     def collect(self) -> Iterator[Any]:
+        """Yield the metric families as they are now."""
         metrics, elapsed = self._relister.metrics, self._relister.health().elapsed
         for name, histogram, text in (
             ("duration", metrics.duration, "How long each relist took."),

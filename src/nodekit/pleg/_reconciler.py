@@ -15,6 +15,8 @@ from nodekit.runtime._values import ListedPod
 
 
 class WhenFull(Choice):
+    """What becomes of events that the queue has no room for."""
+
     DROP = "drop"
     HOLD = "hold"
 

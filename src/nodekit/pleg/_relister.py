@@ -65,7 +65,7 @@ class Relister:
         self,
         runtime: PodRuntime,
         *,
-        settings: Settings = DEFAULTS,
+        settings: Settings | None = None,
         queue_capacity: int = 1000,
         when_full: WhenFull | str = WhenFull.DROP,
         max_threads: int = 16,
@@ -76,6 +76,7 @@ class Relister:
     ) -> None:
         if not all(hasattr(runtime, name) for name in ("list_pods", "inspect_pod")):
             raise expected("an object with list_pods and inspect_pod", runtime).within("runtime")
+        settings = DEFAULTS if settings is None else settings
         if not isinstance(settings, Settings):
             raise expected("a pleg.Settings", settings).within("settings")
         for name, count in (("queue_capacity", queue_capacity), ("max_threads", max_threads)):

@@ -25,6 +25,7 @@ class Relist:
     """Why listing failed."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "events": [event.to_dict() for event in self.events],
             "dropped": [event.to_dict() for event in self.dropped],

@@ -28,6 +28,7 @@ class Call:
         return f"{self.name}{subject} has taken {self.running_for}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "name": self.name,
             "uid": self.pod.uid if self.pod else None,
@@ -62,6 +63,7 @@ class HealthVerdict:
 
     @property
     def healthy(self) -> bool:
+        """Whether a successful listing began within the threshold."""
         return self.elapsed is not None and self.elapsed <= self.threshold
 
     @property

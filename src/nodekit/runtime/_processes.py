@@ -12,6 +12,7 @@ import attrs
 
 from nodekit._errors import expected, quote
 from nodekit._support import procfs
+from nodekit._support.loop import Wakeup
 from nodekit.runtime._errors import NotFoundError, RuntimeCallError
 from nodekit.runtime._exits import ExitWakeup
 from nodekit.runtime._values import (
@@ -116,6 +117,7 @@ class ProcessRuntime:
                 del self._pods[pod]
 
     def list_pods(self) -> list[ListedPod]:
+        """Return every pod that was added, with its exited processes too."""
         with self._lock:
             return [
                 ListedPod(
@@ -127,11 +129,12 @@ class ProcessRuntime:
             ]
 
     def inspect_pod(self, pod: ListedPod) -> InspectedPod:
+        """Return a pod's processes as containers."""
         with self._lock:
             containers = tuple(reversed(self._refresh(pod.uid)))
         return InspectedPod(uid=pod.uid, name=pod.name, containers=containers)
 
-    def wakeups(self) -> list[ExitWakeup]:
+    def wakeups(self) -> list[Wakeup]:
         """Return what wakes a loop when a process exits. It serves the loop that asked last."""
         if not hasattr(os, "pidfd_open"):
             return []

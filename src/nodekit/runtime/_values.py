@@ -45,6 +45,8 @@ class ListedPod(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class InspectedSandbox:
+    """One sandbox of a pod."""
+
     id: str
     ready: bool
     attempt: int = 0

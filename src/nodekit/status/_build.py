@@ -32,7 +32,7 @@ def build_status(
     reported: object = None,
     terminal: bool = False,
     host_ips: Iterable[str] = (),
-    settings: Settings = DEFAULTS,
+    settings: Settings | None = None,
 ) -> PodStatus:
     """Return the status that the kubelet would give a pod.
 
@@ -49,6 +49,7 @@ def build_status(
         host_ips: The node's addresses, the primary one first.
         settings: Which restart rules the kubelet knows.
     """
+    settings = DEFAULTS if settings is None else settings
     spec, own = Pod.from_object(pod), PodStatus.from_object(pod)
     old = own if previous is None else PodStatus.from_object(previous)
     _check_inspection(spec, inspected)

@@ -23,6 +23,7 @@ class Waiting:
     message: str = ""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {"waiting": unless_empty(reason=self.reason, message=self.message)}
 
 
@@ -33,6 +34,7 @@ class Running:
     started_at: datetime | None = attrs.field(default=None, converter=optional_time)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {"running": {"startedAt": time_text(self.started_at)}}
 
 
@@ -49,6 +51,7 @@ class Terminated:
     container_id: str = attrs.field(default="", kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "terminated": {
                 "exitCode": self.exit_code,

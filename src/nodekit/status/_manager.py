@@ -30,6 +30,7 @@ class VersionedStatus:
     status: PodStatus
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {"uid": self.uid, "version": self.version, "status": self.status.to_dict()}
 
 
@@ -41,9 +42,9 @@ class StatusManager:
         settings: Which restart rules the kubelet knows.
     """
 
-    def __init__(self, *, host_ips: Iterable[str] = (), settings: Settings = DEFAULTS) -> None:
+    def __init__(self, *, host_ips: Iterable[str] = (), settings: Settings | None = None) -> None:
         self._host_ips = (host_ips,) if isinstance(host_ips, str) else tuple(host_ips)
-        self.settings = settings
+        self.settings = DEFAULTS if settings is None else settings
         self._lock = threading.RLock()
         self._latest: dict[str, VersionedStatus] = {}
 

@@ -38,6 +38,7 @@ class PhaseDecision:
         return f"{self.phase}: {self.reason}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {"phase": str(self.phase), "reason": self.reason.to_dict()}
 
 
@@ -47,7 +48,7 @@ def decide_phase(
     *,
     terminal: bool = False,
     has_initialized: bool = False,
-    settings: Settings = DEFAULTS,
+    settings: Settings | None = None,
 ) -> PhaseDecision:
     """Return the phase that a pod's container statuses imply, whatever phase it has now.
 
@@ -57,6 +58,7 @@ def decide_phase(
         has_initialized: The runtime holds an app container in the pod's current sandbox.
         settings: Which restart rules the kubelet knows.
     """
+    settings = DEFAULTS if settings is None else settings
     spec = Pod.from_object(pod)
     given = PodStatus.from_object(pod if status is None else status)
     # The kubelet never takes a static pod as stopped for good: its file may come back.

@@ -28,6 +28,7 @@ class Phase(Choice):
 
     @property
     def is_terminal(self) -> bool:
+        """Whether a pod never leaves it."""
         return self in (Phase.SUCCEEDED, Phase.FAILED)
 
 
@@ -57,6 +58,7 @@ class PodCondition:
 
     @property
     def holds(self) -> bool:
+        """Whether its status is `True`."""
         return self.status == "True"
 
     def to_dict(self) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Finding:
         return f"{self.subject}: {self.message}. Fix: {self.fix}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return attrs.asdict(self)
 
 
@@ -38,6 +39,7 @@ class Report:
 
     @property
     def healthy(self) -> bool:
+        """Whether there are no findings."""
         return not self.findings
 
     def __str__(self) -> str:
@@ -45,6 +47,7 @@ class Report:
         return "\n".join([*["no findings"] * self.healthy, *lines])
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "findings": [finding.to_dict() for finding in self.findings],
             "notes": [note.to_dict() for note in self.notes],

@@ -72,6 +72,7 @@ class CRIClient:
 
     @property
     def endpoint(self) -> str:
+        """The socket, as a `unix://` address."""
         return f"unix://{self._connection.socket}"
 
     @property
@@ -98,6 +99,7 @@ class CRIClient:
         return f"CRIClient({self.endpoint!r})"
 
     def version(self) -> RuntimeVersion:
+        """Return the runtime's name and version."""
         reply = self._call("version")
         return RuntimeVersion(
             name=reply.runtime_name,
@@ -154,6 +156,7 @@ class CRIClient:
         )
 
     def sandbox_status(self, sandbox_id: str) -> InspectedSandbox:
+        """Return one sandbox."""
         return pods.to_sandbox(self._one("podsandbox_status", sandbox_id))
 
     def container_status(self, container_id: str) -> InspectedContainer:
@@ -161,13 +164,16 @@ class CRIClient:
         return self._container(self._one("container_status", container_id))
 
     def container_stats(self, container_id: str) -> ContainerUsage:
+        """Return one container's usage."""
         return usage.to_usage(self._one("container_stats", container_id, "stats"))
 
     def list_container_stats(self) -> list[ContainerUsage]:
+        """Return the containers' usage, by id."""
         found = map(usage.to_usage, self._call("list_container_stats").stats)
         return sorted(found, key=lambda each: each.id)
 
     def list_images(self) -> list[Image]:
+        """Return every image, by id."""
         found = map(usage.to_image, self._call("list_images").images)
         return sorted(found, key=lambda each: each.id)
 
@@ -197,6 +203,7 @@ class CRIClient:
         self._call("remove_image", image={"image": reference})
 
     def image_fs_info(self) -> ImageFsInfo:
+        """Return the file systems that hold images and writable layers."""
         reply, host = self._call("image_fs_info"), self._host
         return ImageFsInfo(
             images=tuple(usage.to_filesystem(fs, host) for fs in reply.image_filesystems),

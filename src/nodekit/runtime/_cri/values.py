@@ -11,6 +11,8 @@ from nodekit._stats import ContainerStats, FilesystemStats
 
 @attrs.frozen(kw_only=True)
 class RuntimeVersion:
+    """Which runtime this is."""
+
     name: str
     """Such as `containerd` or `cri-o`."""
     version: str
@@ -19,6 +21,8 @@ class RuntimeVersion:
 
 @attrs.frozen(kw_only=True)
 class Image:
+    """An image that the runtime holds."""
+
     id: str
     tags: tuple[str, ...] = ()
     digests: tuple[str, ...] = ()
@@ -29,6 +33,8 @@ class Image:
 
 @attrs.frozen(kw_only=True)
 class RuntimeFilesystem:
+    """One file system that the runtime uses."""
+
     mountpoint: str
     """The runtime's directory, as the host knows it."""
     stats: FilesystemStats
@@ -37,6 +43,8 @@ class RuntimeFilesystem:
 
 @attrs.frozen(kw_only=True)
 class ImageFsInfo:
+    """The file systems that hold images and writable layers."""
+
     images: tuple[RuntimeFilesystem, ...] = ()
     containers: tuple[RuntimeFilesystem, ...] = ()
     """Where writable layers are. It may be empty if they are with the images."""
@@ -53,6 +61,8 @@ class ContainerUsage:
 
 @attrs.frozen(kw_only=True)
 class ExecResult:
+    """A command's exit code and output."""
+
     exit_code: int
     stdout: bytes = b""
     stderr: bytes = b""
@@ -60,6 +70,8 @@ class ExecResult:
 
 @attrs.frozen(kw_only=True)
 class RuntimeEvent:
+    """A change that the runtime announces."""
+
     id: str
     """That of a container or a sandbox."""
     kind: str

@@ -33,6 +33,7 @@ class LogLine:
 
     @property
     def time(self) -> datetime:
+        """When it was written."""
         return as_datetime(self.time_ns)
 
     @property
@@ -49,6 +50,7 @@ class LogLine:
         return self.text
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON-ready data."""
         return {
             "time": format_time(self.time_ns),
             "stream": self.stream.value,

@@ -137,6 +137,7 @@ class LogReader:
         return loop
 
     def close(self) -> None:
+        """Close the log's files for good."""
         self._closed = True
         if self._cursor:
             self._cursor.close()
