@@ -47,7 +47,9 @@ def test_a_healthy_node_has_no_findings():
 def test_a_plan_has_nothing_to_add_to_the_kubelets_work():
     pinned = CheckpointFile(Host()).load().assignments
     settings = config.load(CONFIG).qos
-    plan = qos.plan_cgroups(served_pods(), cgroups.CgroupTree(), settings=settings, pinned=pinned)
+    plan = qos.plan_cgroups(
+        served_pods(), cgroups.CgroupTree(), settings=settings, exclusive_pods=pinned
+    )
     assert str(plan) == "nothing to do"
 
 

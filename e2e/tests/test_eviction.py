@@ -61,7 +61,7 @@ def run_in():
         print(file=process.stdin, flush=True)
         return process
 
-    TREE.apply(qos.plan_cgroups(PODS, TREE, settings=QOS, pinned=()))
+    TREE.apply(qos.plan_cgroups(PODS, TREE, settings=QOS, exclusive_pods=()))
     yield start
     for process in started:
         process.kill()

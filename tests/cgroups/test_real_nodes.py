@@ -37,7 +37,10 @@ def test_the_kubelet_left_nothing_to_do_and_no_orphans(host_of, recording):
     tree, pods = CgroupTree(host_of(recording)), recording.read("pods.json")
     settings = config.load(recording.path / "configz.json").qos
     pinned = recording.read("cpu_manager_state").get("entries", {})
-    assert str(qos.plan_cgroups(pods, tree, settings=settings, pinned=pinned)) == "nothing to do"
+    assert (
+        str(qos.plan_cgroups(pods, tree, settings=settings, exclusive_pods=pinned))
+        == "nothing to do"
+    )
     assert qos.find_orphans(pods, tree, settings=settings) == []
 
 
@@ -78,7 +81,7 @@ def test_the_node_differs_only_by_what_the_recorder_used(summaries, host_of, rec
         assert 0 <= getattr(ours.memory, field) - getattr(real.memory, field) <= RECORDER_BYTES
     capacities = {n.memory.available_bytes + n.memory.working_set_bytes for n in (ours, real)}
     assert capacities == {recording.expected["machine"]["memoryBytes"]}
-    cpus = qos.read_machine(host_of(recording)).cpus
+    cpus = qos.read_machine(host_of(recording)).num_cpus
     assert 0 < ours.cpu.usage_ns - real.cpu.usage_ns <= cpus * GAP_SECONDS * 10**9
     assert ours.pids.max_pids == real.pids.max_pids
     assert abs(ours.pids.used_pids - real.pids.used_pids) <= RECORDER_THREADS

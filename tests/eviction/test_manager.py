@@ -213,7 +213,7 @@ def test_only_a_request_to_reclaim_can_be_finished(decision):
     ids=["above", "at the floor", "a share of capacity", "a count", "unknown"],
 )
 def test_checking_a_threshold(threshold, headroom, says):
-    (status,) = check_thresholds(reading(Gi), Settings(thresholds=[threshold]))
+    (status,) = check_thresholds(reading(Gi), settings=Settings(thresholds=[threshold]))
     assert (status.headroom, str(status), status.is_met) == (headroom, says, "short" in says)
 
 
@@ -313,7 +313,9 @@ def test_reclaim_beside_a_soft_memory_threshold_in_its_grace(starved_only, disk_
     ("rules", "available", "evicted"),
     [
         pytest.param(Rules(), 8234 * Mi, [], id="the kubelet counts them as available"),
-        pytest.param(Rules(subtract_hugepages="8Gi"), 42 * Mi, ["big"], id="the option does not"),
+        pytest.param(
+            Rules(subtract_hugepage_bytes="8Gi"), 42 * Mi, ["big"], id="the option does not"
+        ),
     ],
 )
 def test_huge_pages(rules, available, evicted):
@@ -350,6 +352,6 @@ def test_one_hard_threshold_leaves_a_full_disk_unwatched_unless_defaults_are_mer
     """kubernetes/website#36960"""
     fields = {"evictionHard": {"memory.available": "200Mi"}, "mergeDefaultEvictionSettings": merge}
     read = config.KubeletConfig.from_object(fields)
-    found = check_thresholds(reading(disk=0), read.eviction)
+    found = check_thresholds(reading(disk=0), settings=read.eviction)
     assert [each.threshold.signal for each in found if each.is_met] == met
     assert [note.code for note in read.notes] == ([] if merge else ["defaults-dropped"])

@@ -13,12 +13,12 @@ from tests.builders import refusal
 def test_both_weight_formulas_by_name(milli_cpu, linear, quadratic):
     """opencontainers/runc#4772"""
     shares = qos.milli_cpu_to_shares(milli_cpu)
-    assert qos.shares_to_weight(shares, formula="linear") == linear
-    assert qos.shares_to_weight(shares, formula="quadratic") == quadratic
+    assert qos.shares_to_weight(shares, weight_formula="linear") == linear
+    assert qos.shares_to_weight(shares, weight_formula="quadratic") == quadratic
 
 
 def test_an_unknown_formula_is_refused_with_the_known_ones():
-    assert "linear, quadratic" in str(refusal(qos.shares_to_weight, 2, formula="cubic"))
+    assert "linear, quadratic" in str(refusal(qos.shares_to_weight, 2, weight_formula="cubic"))
 
 
 @given(st.integers(2, 256_000))
@@ -35,5 +35,5 @@ def test_a_quota_reads_back_as_the_limit(milli_cpu, period):
 @given(st.lists(st.integers(0, 300_000)), st.sampled_from(["linear", "quadratic"]))
 def test_a_larger_request_never_weighs_less(requests, formula):
     shares = map(qos.milli_cpu_to_shares, sorted(requests))
-    weights = [1, *(qos.shares_to_weight(each, formula=formula) for each in shares), 10_000]
+    weights = [1, *(qos.shares_to_weight(each, weight_formula=formula) for each in shares), 10_000]
     assert weights == sorted(weights)

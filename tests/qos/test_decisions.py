@@ -10,7 +10,7 @@ from nodekit.testing import container, pod, sidecar
 from tests.builders import Gi, Mi, refusal
 
 BOTH = "cpu=1 memory=1Gi"
-MACHINE = qos.Machine(cpus=4, memory_bytes="8Gi")
+MACHINE = qos.Machine(num_cpus=4, memory_bytes="8Gi")
 GUARANTEED, BURSTABLE = pod("db", limits=BOTH), pod("web", requests="cpu=500m memory=2Gi")
 
 
@@ -87,7 +87,7 @@ def test_a_sidecars_reason_shows_the_request_that_counted():
 
 
 def test_memory_high_is_rounded_to_the_machines_own_page_size():
-    machine = qos.Machine(cpus=1, memory_bytes="8Gi", page_size=65536)
+    machine = qos.Machine(num_cpus=1, memory_bytes="8Gi", page_size=65536)
     source, settings = (
         pod(requests="memory=1Mi", limits="memory=2Mi"),
         qos.Settings(memory_qos=True),
@@ -106,7 +106,7 @@ def test_levels_say_how_much_is_kept_from_them():
 
 
 def test_allocatable_shows_its_working():
-    machine = qos.Machine(cpus=4, memory_bytes="8Gi", hugepages={"2Mi": 512})
+    machine = qos.Machine(num_cpus=4, memory_bytes="8Gi", hugepages={"2Mi": 512})
     thresholds = [
         Threshold("memory.available", "512Mi"),
         Threshold("memory.available", "4Gi", grace_period="1m"),
@@ -130,9 +130,9 @@ def test_every_reservation_beyond_capacity_is_reported():
 @pytest.mark.parametrize(
     ("call", "says"),
     [
-        (lambda: qos.Machine(cpus=0, memory_bytes=1), "cpus: expected 1 or more; got 0"),
-        (lambda: qos.Machine(cpus=1, memory_bytes=0), "memory_bytes: expected 1 or more"),
-        (lambda: qos.Machine(cpus=1, memory_bytes=1, cgroup_version=3), "cgroup_version"),
+        (lambda: qos.Machine(num_cpus=0, memory_bytes=1), "num_cpus: expected 1 or more; got 0"),
+        (lambda: qos.Machine(num_cpus=1, memory_bytes=0), "memory_bytes: expected 1 or more"),
+        (lambda: qos.Machine(num_cpus=1, memory_bytes=1, cgroup_version=3), "cgroup_version"),
         (lambda: qos.Settings(qos_reserved_percent=101), "from 0 to 100; got 101"),
         (lambda: qos.Settings(memory_throttling_factor=1.5), "from 0 to 1; got 1.5"),
         (lambda: qos.Settings(cgroup_root="/a/../b"), "got '..'"),

@@ -8,7 +8,7 @@ from nodekit.testing import pod
 from tests.builders import Gi, Mi, refusal
 from tests.fake_kernel import LAYOUTS, FakeKernel
 
-MACHINE = qos.Machine(cpus=4, memory_bytes="8Gi", max_pids=30_000, hugepages={"2Mi": 0})
+MACHINE = qos.Machine(num_cpus=4, memory_bytes="8Gi", max_pids=30_000, hugepages={"2Mi": 0})
 DB = pod("db", limits="cpu=2 memory=1Gi")
 WEB = pod("web", requests="cpu=500m memory=64Mi", limits="cpu=1 memory=128Mi")
 BATCH = pod("batch")
@@ -66,7 +66,7 @@ def test_pods_and_levels_get_their_values_once(kernel, tree):
 
 def test_a_limit_that_is_no_longer_called_for_is_lifted(tree):
     enforce(PODS, tree, settings=qos.Settings(pod_pids_limit=100))
-    enforce([DB, pod("web", requests="cpu=500m")], tree, pinned={"uid-db"})
+    enforce([DB, pod("web", requests="cpu=500m")], tree, exclusive_pods={"uid-db"})
     assert (limits(tree, WEB_PATH), limits(tree, DB_PATH)) == ((-1, -1, -1), (-1, Gi, -1))
     assert limits(tree, BATCH_PATH) == (-1, -1, 100)  # It is not among the pods, so is left alone.
 

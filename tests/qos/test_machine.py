@@ -44,12 +44,12 @@ POOLS = "sys/kernel/mm/hugepages"
 )
 def test_what_is_read(tmp_path, files, facts):
     host = write_files(tmp_path, small_host() | files)
-    assert read_machine(host) == Machine(cpus=4, memory_bytes="8Gi", **facts)
+    assert read_machine(host) == Machine(num_cpus=4, memory_bytes="8Gi", **facts)
 
 
 def test_given_sizes_need_no_files(tmp_path):
-    machine = read_machine(Host(tmp_path), cpus=2, memory_bytes="1Gi")
-    assert machine == Machine(cpus=2, memory_bytes="1Gi")
+    machine = read_machine(Host(tmp_path), num_cpus=2, memory_bytes="1Gi")
+    assert machine == Machine(num_cpus=2, memory_bytes="1Gi")
 
 
 @pytest.mark.parametrize("name", ["proc/meminfo", f"{CPUS}/online"])

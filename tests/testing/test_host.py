@@ -36,7 +36,7 @@ def test_the_machine_reads_back(tmp_path, machine):
     host = FakeHost(tmp_path, topology=machine, memory_bytes="3Gi", swap_bytes="1Gi")
     assert cpumanager.discover_topology(host) == machine
     assert qos.read_machine(host) == qos.Machine(
-        cpus=machine.num_cpus, memory_bytes="3Gi", swap_bytes="1Gi", max_pids=32768
+        num_cpus=machine.num_cpus, memory_bytes="3Gi", swap_bytes="1Gi", max_pids=32768
     )
 
 

@@ -166,7 +166,7 @@ def cpus(pod: Pod) -> None:
 
 
 def quality_of_service(pod: Pod) -> None:
-    machine = qos.Machine(cpus=8, memory_bytes="16Gi", swap_bytes="1Gi", storage_bytes="100Gi")
+    machine = qos.Machine(num_cpus=8, memory_bytes="16Gi", swap_bytes="1Gi", storage_bytes="100Gi")
     settings = qos.Settings(
         cgroup_root="/",
         cpu_period="50ms",
@@ -175,7 +175,7 @@ def quality_of_service(pod: Pod) -> None:
     )
     assert_type(machine.memory_bytes, int)
     assert_type(qos.milli_cpu_to_shares(250), int)
-    assert_type(qos.shares_to_weight(256, formula="quadratic"), int)
+    assert_type(qos.shares_to_weight(256, weight_formula="quadratic"), int)
     assert_type(qos.pod_cgroup(pod, settings=settings).values.files(2), dict[str, str])
     assert_type(qos.container_values(pod, "app", machine), cgroups.CgroupValues)
     assert_type(qos.oom_score_adj(pod, "app", memory_bytes="16Gi").value, int)
@@ -213,7 +213,7 @@ def evicting(pods: list[Pod], summary: Summary) -> None:
         thresholds=[Threshold("memory.available", "500Mi", grace_period="1m")],
         transition_period="5m",
         layout="imagefs",
-        rules=eviction.Rules(subtract_hugepages="2Gi"),
+        rules=eviction.Rules(subtract_hugepage_bytes="2Gi"),
         orders={"memory.available": order},
         detectors=[eviction.pressure_above(60, duration="30s"), eviction.swap_low("10%")],
     )

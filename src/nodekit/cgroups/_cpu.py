@@ -54,13 +54,15 @@ def quota_to_milli_cpu(quota_us: int, *, period_us: int = DEFAULT_PERIOD_US) -> 
     return 0 if quota_us == NO_QUOTA else quota_us * 1000 // period_us
 
 
-def shares_to_weight(shares: int, *, formula: WeightFormula | str = WeightFormula.LINEAR) -> int:
+def shares_to_weight(
+    shares: int, *, weight_formula: WeightFormula | str = WeightFormula.LINEAR
+) -> int:
     """Return the v2 `cpu.weight` for v1 shares. 0 shares means unset, and stays 0.
 
-    >>> shares_to_weight(1024), shares_to_weight(1024, formula="quadratic")
+    >>> shares_to_weight(1024), shares_to_weight(1024, weight_formula="quadratic")
     (39, 100)
     """
-    formula = WeightFormula(formula)
+    formula = WeightFormula(weight_formula)
     if shares <= MIN_SHARES:
         return 1 if shares else 0
     if shares >= MAX_SHARES:
@@ -81,7 +83,7 @@ def shares_behind(weight: int, formula: WeightFormula) -> range:
     """Return all the shares that give this weight."""
 
     def weigh(shares: int) -> int:
-        return shares_to_weight(shares, formula=formula)
+        return shares_to_weight(shares, weight_formula=formula)
 
     every = range(MIN_SHARES, MAX_SHARES + 1)
     return every[

@@ -134,7 +134,7 @@ class CgroupValues:
         return files
 
     def _v2_files(self, formula: WeightFormula | str) -> dict[str, object]:
-        weight = shares_to_weight(self.cpu_shares or 0, formula=formula)
+        weight = shares_to_weight(self.cpu_shares or 0, weight_formula=formula)
         files: dict[str, object] = {"cpu.weight": weight or None}
         if self.cpu_quota_us or self.cpu_period_us:
             quota = _limit(self.cpu_quota_us or NO_QUOTA, unlimited="max")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -16,7 +16,6 @@ from nodekit._thresholds import Threshold
 from nodekit.cgroups._names import Driver
 from nodekit.config._cpumanager import read_cpu_settings
 from nodekit.config._eviction import read_eviction_settings, read_thresholds
-from nodekit.config._flags import FlagsLike
 from nodekit.config._gates import default_gates, read_gates
 from nodekit.config._gc import read_gc_settings
 from nodekit.config._inputs import DEFAULT_VERSION, Inputs
@@ -93,7 +92,7 @@ class KubeletConfig:
         cls,
         source: object,
         *,
-        flags: FlagsLike = (),
+        flags: str | Sequence[str] = (),
         version: Version | str = DEFAULT_VERSION,
         strict: bool = True,
         topology: Topology | None = None,
@@ -114,7 +113,7 @@ def load(
     source: str | os.PathLike[str] | Host | None = None,
     *,
     drop_ins: str | os.PathLike[str] | None = None,
-    flags: FlagsLike = (),
+    flags: str | Sequence[str] = (),
     version: Version | str = DEFAULT_VERSION,
     strict: bool = True,
     topology: Topology | None = None,

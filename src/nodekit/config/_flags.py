@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -14,8 +14,6 @@ from nodekit._support import scalars
 from nodekit._support.spelling import closest
 from nodekit.config._other_flags import REMOVED_IN, SWITCHES, WITH_A_VALUE
 from nodekit.featuregates import Version, merge_overrides
-
-FlagsLike: TypeAlias = str | Sequence[str]
 
 MAX_ARGUMENTS = 10_000
 MAX_CHARACTERS = 1 << 18
@@ -121,7 +119,7 @@ class Flags:
         ]
 
 
-def split_flags(flags: FlagsLike) -> list[str]:
+def split_flags(flags: str | Sequence[str]) -> list[str]:
     """Split text as a shell would, without expanding anything."""
     if isinstance(flags, str):
         if len(flags) > MAX_CHARACTERS:

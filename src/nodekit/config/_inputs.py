@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
@@ -14,7 +15,7 @@ from nodekit._support.kernel import PathLike
 from nodekit.config._discover import USUAL_FILES, Startup, find_startup
 from nodekit.config._document import Document, find_document, read_document
 from nodekit.config._drop_ins import read_drop_ins
-from nodekit.config._flags import FlagsLike, read_flags, split_flags
+from nodekit.config._flags import read_flags, split_flags
 from nodekit.config._merge import Merged, merge
 from nodekit.featuregates import Version
 
@@ -27,7 +28,7 @@ class Inputs:
 
     source: object = None
     drop_ins: PathLike | None = None
-    flags: FlagsLike = ()
+    flags: str | Sequence[str] = ()
     version: Version | str = DEFAULT_VERSION
     strict: bool = True
 

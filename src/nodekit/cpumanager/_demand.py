@@ -10,6 +10,7 @@ import attrs
 from nodekit._errors import printable
 from nodekit._pod import Container, ContainerKind, Pod, QoSClass
 from nodekit._reason import Reason
+from nodekit._support.arguments import settings_or
 from nodekit._support.frozen import FrozenDict
 from nodekit.cpumanager._settings import Policy, Settings
 
@@ -88,7 +89,7 @@ def cpu_demand(pod: object, *, settings: Settings | None = None) -> Demand:
     Raises:
         ParseError: If the pod cannot be read.
     """
-    pod, settings = Pod.from_object(pod), settings or _STATIC
+    pod, settings = Pod.from_object(pod), settings_or(_STATIC, settings)
     from_status = settings.count_from_status
 
     def demand(container: Container) -> ContainerDemand:

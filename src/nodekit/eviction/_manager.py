@@ -11,6 +11,7 @@ from nodekit._errors import expected
 from nodekit._pod import Pod, active_pods
 from nodekit._reason import Reason, Rejection
 from nodekit._stats import Summary
+from nodekit._support.arguments import settings_or
 from nodekit._thresholds import Signal, Threshold
 from nodekit.eviction._admission import Condition, condition_for, rejection_under_pressure
 from nodekit.eviction._decision import Decision, Reclaim
@@ -56,7 +57,7 @@ class EvictionManager:
     """
 
     def __init__(self, settings: Settings | None = None) -> None:
-        self.settings = settings or Settings()
+        self.settings = settings_or(Settings(), settings)
         self._layout = self.settings.layout
         self._is_first_pass, self._now = True, 0.0
         self._thresholds = ThresholdTimers()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +11,12 @@ import attrs
 
 from nodekit._clock import Clock
 from nodekit._duration import Duration, DurationLike
-from nodekit._errors import NodekitError, expected
+from nodekit._errors import NodekitError
 from nodekit._host import HostLike, as_host
 from nodekit._pod import Pod, active_pods
 from nodekit._reason import Reason
 from nodekit._stats import Summary
+from nodekit._support.arguments import require_function
 from nodekit._support.loop import Loop, Wakeup
 from nodekit.cgroups._detect import detect_driver
 from nodekit.cgroups._names import KUBEPODS, CgroupName, Driver, as_name
@@ -75,10 +75,10 @@ class Monitor:
             "read_summary": read_summary,
         }
         for name, function in functions.items():
-            is_wanted = function is not None or name == "pods"
-            if is_wanted and (not callable(function) or inspect.iscoroutinefunction(function)):
-                raise expected("a plain function", function).within(name)
+            if function is not None or name == "pods":
+                require_function(name, function)
         self.manager = EvictionManager(settings)
+        self.settings = self.manager.settings
         self._pods, self._host, self._kubepods = pods, as_host(host), as_name(kubepods)
         self._reclaimer, self._read_summary, self._clock = reclaimer, read_summary, clock
         self._dispatcher = Dispatcher(evictor or (lambda eviction: None))
@@ -155,7 +155,7 @@ class Monitor:
     def _needs_pods(self, summary: Summary, now: float) -> bool:
         """Reading a hundred pods costs a hundred times what reading the node does."""
         settings = self.manager.settings
-        if any(each.is_met_with_reclaim for each in check_thresholds(summary, settings)):
+        if any(each.is_met_with_reclaim for each in check_thresholds(summary, settings=settings)):
             return True
         for detector in settings.detectors:
             with contextlib.suppress(Exception):  # The manager will report it.
@@ -195,7 +195,7 @@ class Monitor:
             driver = detect_driver(self._host, kubepods=self._kubepods) or Driver.CGROUPFS
         except NodekitError:
             return []  # Each pass will say what is wrong.
-        thresholds = check_thresholds(summary, self.manager.settings)
+        thresholds = check_thresholds(summary, settings=self.manager.settings)
         return memory_wakeups(self._host, thresholds, self._kubepods.path(driver))
 
 

@@ -55,7 +55,7 @@ def _memory(memory: MemoryStats | None, rules: Rules) -> Observation | None:
     if memory is None or memory.available_bytes is None or memory.working_set_bytes is None:
         return None
     capacity = memory.available_bytes + memory.working_set_bytes
-    available = capacity - (working_set(memory, rules) or 0) - rules.subtract_hugepages
+    available = capacity - (working_set(memory, rules) or 0) - rules.subtract_hugepage_bytes
     return Observation(max(available, 0), capacity, memory.time)
 
 

@@ -24,7 +24,7 @@ class Rules:
     recheck_starved_only: bool = attrs.field(default=False, converter=scalars.boolean)
     """After reclaim, look only at the starved resource. The kubelet evicts for disk that is
     free again if any other threshold is met, even one inside its grace period."""
-    subtract_hugepages: int = attrs.field(default=0, converter=_bytes)
+    subtract_hugepage_bytes: int = attrs.field(default=0, converter=_bytes)
     """The memory set aside as huge pages, which the kubelet counts as available."""
     ignore_page_cache: bool = attrs.field(default=False, converter=scalars.boolean)
     """Leave active page cache out of working sets, where the stats say how much there is."""

@@ -9,6 +9,7 @@ import attrs
 
 from nodekit._quantity import QuantityLike
 from nodekit._support import scalars
+from nodekit._support.arguments import settings_or
 from nodekit.eviction._observe import (
     ThresholdStatus,
     detect_layout,
@@ -21,14 +22,14 @@ from nodekit.eviction._rank import Candidate
 from nodekit.eviction._settings import Settings
 
 
-def check_thresholds(summary: object, settings: Settings | None = None) -> list[ThresholdStatus]:
+def check_thresholds(summary: object, *, settings: Settings | None = None) -> list[ThresholdStatus]:
     """Return each threshold with its headroom: how much more can be used before it is met.
 
     >>> summary = {"node": {"memory": {"availableBytes": 2**30, "workingSetBytes": 2**30}}}
     >>> print(check_thresholds(summary)[0])
     memory.available<100Mi: 924Mi of headroom
     """
-    settings = settings or Settings()
+    settings = settings_or(Settings(), settings)
     thresholds = with_containerfs(settings.thresholds, settings.layout or detect_layout(summary))
     return statuses(thresholds, observe(summary, rules=settings.rules))
 

@@ -8,7 +8,7 @@ __all__ = [
     "Collector",
     "ImagePlanner",
     "Item",
-    "Kind",
+    "ItemKind",
     "Plan",
     "Result",
     "Runtime",
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from nodekit.gc._collector import Collector
     from nodekit.gc._containers import plan_containers
     from nodekit.gc._images import ImagePlanner
-    from nodekit.gc._plan import Item, Kind, Plan, Result
+    from nodekit.gc._plan import Item, ItemKind, Plan, Result
     from nodekit.gc._runtime import Runtime
     from nodekit.gc._settings import Settings
 else:

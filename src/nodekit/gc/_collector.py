@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import threading
 import time
 from collections import Counter
@@ -16,6 +15,7 @@ from nodekit._duration import DurationLike
 from nodekit._errors import expected
 from nodekit._reason import Reason
 from nodekit._stats import FilesystemStats
+from nodekit._support.arguments import require_function, settings_or
 from nodekit._support.loop import Loop
 from nodekit.gc._containers import as_inventory, decide
 from nodekit.gc._fates import DELETED, EVICTED, FINISHED, Fates, checked_bool
@@ -27,10 +27,10 @@ from nodekit.gc._images import (
     as_stand_in,
     bytes_to_free,
 )
-from nodekit.gc._plan import Item, Kind, Plan, Result, failure
+from nodekit.gc._plan import Item, ItemKind, Plan, Result, failure
 from nodekit.gc._removal import Remover
 from nodekit.gc._runtime import PodEvent, Runtime
-from nodekit.gc._settings import Settings, as_settings
+from nodekit.gc._settings import Settings
 from nodekit.runtime._errors import RuntimeCallError
 
 _POD_BACK = Reason("pod-back", "its pod is no longer known to have ended")
@@ -62,11 +62,11 @@ class Collector:
         if not callable(getattr(runtime, "inventory", None)):
             raise expected("a runtime with inventory(), such as CRIClient", runtime)
         if pods is not None or sources_ready is not False:
-            _check_function("pods", pods)
+            require_function("pods", pods)
         if not isinstance(sources_ready, bool):
-            _check_function("sources_ready", sources_ready)
-        _check_function("wall_clock", wall_clock)
-        self.settings = as_settings(settings)
+            require_function("sources_ready", sources_ready)
+        require_function("wall_clock", wall_clock)
+        self.settings = settings_or(Settings(), settings)
         self._runtime, self._pods, self._sources_ready = runtime, pods, sources_ready
         self._clock, self._wall_clock = clock, wall_clock
         self._images = ImagePlanner(settings=self.settings)
@@ -74,7 +74,7 @@ class Collector:
         self._history_lock = threading.Lock()
         # Runtimes refuse a second removal while the first is under way. Images are slow to go,
         # and must not hold up containers.
-        self._removing = {kind: threading.Lock() for kind in Kind}
+        self._removing = {kind: threading.Lock() for kind in ItemKind}
 
     def plan(self) -> Plan:
         """Return what a pass would remove and keep. It only reads."""
@@ -200,7 +200,7 @@ class Collector:
                 skipped.append(attrs.evolve(item, reason=objection))
                 return objection.code == "gone"
             removed.append(item)
-            if item.kind is Kind.IMAGE:
+            if item.kind is ItemKind.IMAGE:
                 with self._history_lock:
                     self._images.forget(item.id)
             return True
@@ -217,8 +217,3 @@ class Collector:
         return Result(
             removed=tuple(removed), skipped=tuple(skipped), failed=tuple(failed), notes=plan.notes
         )
-
-
-def _check_function(name: str, function: object) -> None:
-    if not callable(function) or inspect.iscoroutinefunction(function):
-        raise expected("a plain function", function).within(name)

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from nodekit._duration import Duration
 from nodekit._errors import expected
 from nodekit._reason import Reason
+from nodekit._support.arguments import settings_or
 from nodekit.gc._fates import DELETED, FINISHED, NOT_READY, Fates, checked_bool
-from nodekit.gc._plan import Item, Kind, Plan
-from nodekit.gc._settings import Settings, as_settings
+from nodekit.gc._plan import Item, ItemKind, Plan
+from nodekit.gc._settings import Settings
 from nodekit.runtime._values import InspectedContainer, InspectedPod, InspectedSandbox, State
 
 _Birth = tuple[datetime, int, str]  # The time, the attempt and the id.
@@ -37,7 +38,7 @@ class _Run(NamedTuple):
     def item(self, reason: Reason) -> Item:
         name = "/".join(filter(None, (_name(self.pod), self.container.name)))
         return Item(
-            kind=Kind.CONTAINER,
+            kind=ItemKind.CONTAINER,
             id=self.container.id,
             name=name,
             pod_uid=self.pod.uid,
@@ -71,7 +72,9 @@ def plan_containers(
     """
     fates = Fates.read(pods) if checked_bool("sources_ready", sources_ready) else Fates()
     reclaim = checked_bool("reclaim", reclaim)
-    return decide(as_inventory(inventory), fates, as_settings(settings), now=now, reclaim=reclaim)
+    return decide(
+        as_inventory(inventory), fates, settings_or(Settings(), settings), now=now, reclaim=reclaim
+    )
 
 
 def as_inventory(inventory: Iterable[InspectedPod]) -> list[InspectedPod]:
@@ -229,7 +232,13 @@ def _plan_sandboxes(
         for sandbox in sorted(pod.sandboxes, key=_birth):
             goes, why = judge_sandbox(pod, sandbox, fates, held)
             (remove if goes else keep).append(
-                Item(kind=Kind.SANDBOX, id=sandbox.id, name=_name(pod), pod_uid=pod.uid, reason=why)
+                Item(
+                    kind=ItemKind.SANDBOX,
+                    id=sandbox.id,
+                    name=_name(pod),
+                    pod_uid=pod.uid,
+                    reason=why,
+                )
             )
     return Plan(remove=tuple(remove), keep=tuple(keep))
 

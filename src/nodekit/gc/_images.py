@@ -12,10 +12,11 @@ from nodekit._duration import Duration
 from nodekit._errors import expected
 from nodekit._reason import Reason
 from nodekit._stats import FilesystemStats
+from nodekit._support.arguments import settings_or
 from nodekit.gc._containers import as_inventory
 from nodekit.gc._fates import checked_bool
-from nodekit.gc._plan import Item, Kind, Plan
-from nodekit.gc._settings import Settings, as_settings
+from nodekit.gc._plan import Item, ItemKind, Plan
+from nodekit.gc._settings import Settings
 from nodekit.runtime._cri.values import Image
 from nodekit.runtime._values import InspectedPod
 
@@ -38,7 +39,7 @@ class ImagePlanner:
     """
 
     def __init__(self, *, settings: Settings | None = None) -> None:
-        self.settings = as_settings(settings)
+        self.settings = settings_or(Settings(), settings)
         self._first_seen: dict[str, float] = {}
         self._last_used: dict[str, float] = {}  # By any name of the image.
 
@@ -236,7 +237,9 @@ def _bare(name: str) -> str:
 
 def _item(image: Image, reason: Reason) -> Item:
     name = next(iter((*image.tags, *image.digests)), "")
-    return Item(kind=Kind.IMAGE, id=image.id, name=name, size_bytes=image.size_bytes, reason=reason)
+    return Item(
+        kind=ItemKind.IMAGE, id=image.id, name=name, size_bytes=image.size_bytes, reason=reason
+    )
 
 
 def as_stand_in(item: Item) -> Item:

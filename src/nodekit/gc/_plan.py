@@ -7,12 +7,12 @@ from typing import Any
 
 import attrs
 
-from nodekit._errors import NodekitError
+from nodekit._errors import NodekitError, printable
 from nodekit._reason import Reason
 from nodekit._support.choice import Choice
 
 
-class Kind(Choice):
+class ItemKind(Choice):
     """What an item of a plan is."""
 
     CONTAINER = "container"
@@ -24,7 +24,7 @@ class Kind(Choice):
 class Item:
     """A container, sandbox or image, and why it goes or stays."""
 
-    kind: Kind = attrs.field(converter=Kind)
+    kind: ItemKind = attrs.field(converter=ItemKind)
     """`container`, `sandbox` or `image`."""
     id: str
     name: str
@@ -36,7 +36,7 @@ class Item:
 
     def __str__(self) -> str:
         short = self.id.removeprefix("sha256:")[:13]
-        return _printable(f"{self.kind} {self.name or '<none>'} ({short}): {self.reason}")
+        return printable(f"{self.kind} {self.name or '<none>'} ({short}): {self.reason}")
 
     def to_dict(self) -> dict[str, Any]:
         """Return it as JSON-ready data."""
@@ -100,9 +100,4 @@ def _lists(value: Plan | Result) -> dict[str, Any]:
 
 def _page(notes: Iterable[Reason], **groups: Iterable[Item]) -> str:
     lines = [f"{verb} {item}" for verb, items in groups.items() for item in items]
-    return "\n".join([*lines, *(_printable(str(note)) for note in notes)])
-
-
-def _printable(text: str) -> str:
-    """Names come from whoever made the container, and end up on a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "\n".join([*lines, *(printable(str(note)) for note in notes)])

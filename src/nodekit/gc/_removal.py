@@ -10,7 +10,7 @@ from nodekit._reason import Reason
 from nodekit.gc._containers import MAY_RUN, as_inventory, judge_sandbox, tenants, why_alive
 from nodekit.gc._fates import Fates
 from nodekit.gc._images import users, why_needed
-from nodekit.gc._plan import Item, Kind
+from nodekit.gc._plan import Item, ItemKind
 from nodekit.gc._runtime import Runtime
 from nodekit.gc._settings import Settings
 from nodekit.runtime._cri.values import Image
@@ -28,9 +28,11 @@ class Remover:
     def remove(self, item: Item, fates: Fates) -> Reason | None:
         """Remove it, or return why not."""
         try:
-            if item.kind is Kind.CONTAINER:
+            if item.kind is ItemKind.CONTAINER:
                 return self._container(item)
-            return self._sandbox(item, fates) if item.kind is Kind.SANDBOX else self._image(item)
+            return (
+                self._sandbox(item, fates) if item.kind is ItemKind.SANDBOX else self._image(item)
+            )
         except NotFoundError:
             return _GONE
 

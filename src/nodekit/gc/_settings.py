@@ -79,9 +79,3 @@ class Settings:
             what = f"no more than image_high_percent ({self.image_high_percent})"
             error = expected(what, self.image_low_percent, code="conflict")
             raise error.within("image_low_percent")
-
-
-def as_settings(settings: Settings | None) -> Settings:
-    if settings is not None and not isinstance(settings, Settings):
-        raise expected("a gc.Settings, such as KubeletConfig.gc", settings).within("settings")
-    return settings or Settings()

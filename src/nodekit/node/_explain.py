@@ -69,7 +69,9 @@ def explain(
         pods=tuple(_pod_outcome(verdict, node, state.shared) for verdict in verdicts),
         cpu_state=state,
         reserved_cpus=admitter.cpu_manager.reserved,
-        thresholds=tuple(eviction.check_thresholds(summary or Summary(), node.config.eviction)),
+        thresholds=tuple(
+            eviction.check_thresholds(summary or Summary(), settings=node.config.eviction)
+        ),
         signal=Signal(signal),
         ranking=ranking,
         notes=(*node.config.notes, *clashes, *_notes(given, admitter, ranking or ())),

@@ -73,7 +73,7 @@ class Node:
         kubepods = settings.qos.kubepods
         return cls._assemble(
             topology,
-            read_machine(host, cpus=topology.num_cpus, memory_bytes=memory_bytes),
+            read_machine(host, num_cpus=topology.num_cpus, memory_bytes=memory_bytes),
             settings,
             named=config,
             versions={"given": cgroup_version, "host": detect_version(host)},
@@ -98,7 +98,7 @@ class Node:
         """Describe a node that you do not have. It has no swap and no huge pages."""
         return cls._assemble(
             topology,
-            Machine(cpus=topology.num_cpus, memory_bytes=memory_bytes),
+            Machine(num_cpus=topology.num_cpus, memory_bytes=memory_bytes),
             read_config(config, topology),
             named=config,
             versions={"given": cgroup_version},

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 
 from nodekit._clock import Clock
 from nodekit._duration import Duration, DurationLike
-from nodekit._errors import expected
+from nodekit._errors import describe_error, expected
 from nodekit.pleg._verdict import HealthVerdict
 
 
@@ -94,12 +94,6 @@ class _Listing:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._health._end(self._starts.pop(), None if error is None else describe_error(error))
-
-
-def describe_error(error: BaseException) -> str:
-    """Keep only text: the exception would keep the failed call's frames alive."""
-    name = type(error).__name__
-    return f"{name}: {error}" if str(error) else name
 
 
 def time_between(start: float, end: float) -> Duration:

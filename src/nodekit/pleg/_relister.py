@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,12 +11,13 @@ import attrs
 
 from nodekit._clock import Clock
 from nodekit._duration import Duration, DurationLike
-from nodekit._errors import expected
+from nodekit._errors import describe_error, expected
+from nodekit._support.arguments import require_function, settings_or
 from nodekit._support.doorbell import Doorbell
 from nodekit._support.loop import Loop, Wakeup
 from nodekit.pleg._baselines import Baselines
 from nodekit.pleg._events import Event
-from nodekit.pleg._health import RelistHealth, describe_error, time_between
+from nodekit.pleg._health import RelistHealth, time_between
 from nodekit.pleg._inspector import Inspector
 from nodekit.pleg._metrics import Metrics
 from nodekit.pleg._queue import EventQueue
@@ -76,9 +76,7 @@ class Relister:
     ) -> None:
         if not all(hasattr(runtime, name) for name in ("list_pods", "inspect_pod")):
             raise expected("an object with list_pods and inspect_pod", runtime).within("runtime")
-        settings = DEFAULTS if settings is None else settings
-        if not isinstance(settings, Settings):
-            raise expected("a pleg.Settings", settings).within("settings")
+        settings = settings_or(DEFAULTS, settings)
         for name, count in (("queue_capacity", queue_capacity), ("max_threads", max_threads)):
             if not isinstance(count, int) or count < 1:
                 raise expected("a whole number above 0", count).within(name)
@@ -125,8 +123,7 @@ class Relister:
 
         It replaces the pod's condition of the same `key`. Any thread may call it.
         """
-        if not callable(condition) or inspect.iscoroutinefunction(condition):
-            raise expected("a plain function of an InspectedPod", condition).within("condition")
+        require_function("condition", condition, what="a plain function of an InspectedPod")
         if not isinstance(key, str):
             raise expected("text, such as 'resize'", key).within("key")
         self._reconciler.watches.add(Watch(_checked_uid(uid), key, condition))

@@ -9,6 +9,7 @@ import attrs
 from nodekit._errors import ParseError, raise_problems
 from nodekit._pod.resources import HUGEPAGES, ZERO, ResourceList
 from nodekit._quantity import Quantity
+from nodekit._support.arguments import settings_or
 from nodekit._thresholds import Signal
 from nodekit.qos._machine import Machine
 from nodekit.qos._settings import DEFAULTS, Settings
@@ -39,16 +40,17 @@ class Allocatable:
         return {name: part.to_dict() for name, part in attrs.asdict(self, recurse=False).items()}
 
 
-def node_allocatable(machine: Machine, *, settings: Settings = DEFAULTS) -> Allocatable:
+def node_allocatable(machine: Machine, *, settings: Settings | None = None) -> Allocatable:
     """Return what a kubelet would advertise for this machine.
 
-    >>> node = node_allocatable(Machine(cpus=4, memory_bytes="8Gi"))
+    >>> node = node_allocatable(Machine(num_cpus=4, memory_bytes="8Gi"))
     >>> node.allocatable.to_dict()
     {'cpu': '4', 'memory': '8092Mi', 'pods': '110'}
 
     Raises:
         ParseError: With the code `reservation-exceeds-capacity`. The kubelet would not start.
     """
+    settings = settings_or(DEFAULTS, settings)
     capacity = _capacity(machine, settings)
     margin = ResourceList(
         {
@@ -89,12 +91,12 @@ def _capacity(machine: Machine, settings: Settings) -> ResourceList:
     def size(count: int) -> Quantity:
         return Quantity.from_value(count, "BinarySI")
 
-    capacity = {"cpu": Quantity.from_value(machine.cpus), "memory": size(machine.memory_bytes)}
+    capacity = {"cpu": Quantity.from_value(machine.num_cpus), "memory": size(machine.memory_bytes)}
     for page, pages in sorted(machine.hugepages.items()):
         capacity[f"{HUGEPAGES}{size(page)}"] = size(page * pages)
     if settings.local_storage_isolation and machine.storage_bytes is not None:
         capacity["ephemeral-storage"] = size(machine.storage_bytes)
     pods = settings.max_pods
     if settings.pods_per_core > 0:
-        pods = min(pods, machine.cpus * settings.pods_per_core)
+        pods = min(pods, machine.num_cpus * settings.pods_per_core)
     return ResourceList(capacity, pods=Quantity.from_value(pods))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from nodekit._pod import Container, Pod, QoSClass, ResourceList
+from nodekit._support.arguments import settings_or
 from nodekit.cgroups._cpu import NO_QUOTA, milli_cpu_to_shares
 from nodekit.cgroups._values import CgroupValues
 from nodekit.qos._allocatable import unreserved_memory
@@ -17,7 +18,7 @@ def container_values(
     container: str | Container,
     machine: Machine,
     *,
-    settings: Settings = DEFAULTS,
+    settings: Settings | None = None,
     exclusive_cpus: bool = False,
 ) -> CgroupValues:
     """Return the values for a container's cgroup, which the runtime names and creates.
@@ -29,6 +30,7 @@ def container_values(
         settings: The kubelet's settings.
         exclusive_cpus: Whether this container has CPUs of its own, which lifts its quota.
     """
+    settings = settings_or(DEFAULTS, settings)
     pod = read_sized(pod, settings)
     spec = pod.container(container)
     limits = _effective_limits(pod, spec)

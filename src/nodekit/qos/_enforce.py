@@ -8,6 +8,7 @@ import attrs
 
 from nodekit._errors import ParseError
 from nodekit._pod import active_pods
+from nodekit._support.arguments import settings_or
 from nodekit.cgroups._names import CgroupName
 from nodekit.cgroups._plan import Plan
 from nodekit.cgroups._tree import CgroupTree
@@ -19,17 +20,24 @@ from nodekit.qos._settings import DEFAULTS, Settings
 
 
 def wanted_cgroups(
-    pods: object, machine: Machine, *, settings: Settings = DEFAULTS, pinned: Collection[str] = ()
+    pods: object,
+    machine: Machine,
+    *,
+    settings: Settings | None = None,
+    exclusive_pods: Collection[str] = (),
 ) -> dict[CgroupName, CgroupValues]:
     """Return every cgroup that the kubelet keeps for these pods, the three levels first.
 
     A limit that the pods do not call for is set to none, so that one left from before is lifted.
-    `pinned` has the UIDs of the pods with exclusive CPUs, such as `State.assignments`.
+    `exclusive_pods` has the UIDs of the pods with exclusive CPUs, such as `State.assignments`.
     """
-    active, pinned = active_pods(pods), set(pinned)
+    settings = settings_or(DEFAULTS, settings)
+    active, exclusive_pods = active_pods(pods), set(exclusive_pods)
     levels = level_cgroups(active, machine, settings=settings)
     cgroups = [levels.kubepods, levels.burstable, levels.besteffort]
-    cgroups += (pod_cgroup(p, settings=settings, exclusive_cpus=p.uid in pinned) for p in active)
+    cgroups += (
+        pod_cgroup(p, settings=settings, exclusive_cpus=p.uid in exclusive_pods) for p in active
+    )
     return {
         cgroup.name: attrs.evolve(
             cgroup.values.or_unlimited(),
@@ -46,7 +54,7 @@ def plan_cgroups(
     *,
     settings: Settings,
     machine: Machine | None = None,
-    pinned: Collection[str] = (),
+    exclusive_pods: Collection[str] = (),
     squeeze_memory: bool = False,
 ) -> Plan:
     """Return the steps from the cgroups that a host has to those that its pods call for.
@@ -58,22 +66,23 @@ def plan_cgroups(
         tree: The host's cgroups. Its root must hold `settings.kubepods`.
         settings: The node's settings. There is no default, which would lift its reservations.
         machine: By default, it is read from the tree's host.
-        pinned: As in `wanted_cgroups`.
+        exclusive_pods: As in `wanted_cgroups`.
         squeeze_memory: As in `CgroupTree.plan`.
     """
     wanted = wanted_cgroups(
-        pods, machine or read_machine(tree.host), settings=settings, pinned=pinned
+        pods, machine or read_machine(tree.host), settings=settings, exclusive_pods=exclusive_pods
     )
     return tree.plan(wanted, squeeze_memory=squeeze_memory)
 
 
 def find_orphans(
-    pods: object, tree: CgroupTree, *, settings: Settings = DEFAULTS
+    pods: object, tree: CgroupTree, *, settings: Settings | None = None
 ) -> list[CgroupName]:
     """Return the pod cgroups that belong to none of these pods. `tree.remove` removes one.
 
     The cgroup of a finished pod is an orphan. Pass all of the node's pods.
     """
+    settings = settings_or(DEFAULTS, settings)
     active, found = active_pods(pods), tree.pods(settings.kubepods)
     present = {uid for uid, _ in found}
     for pod in active:

@@ -10,6 +10,7 @@ import attrs
 from nodekit._pod import QoSClass, active_pods
 from nodekit._pod.resources import NOTHING
 from nodekit._reason import Reason
+from nodekit._support.arguments import settings_or
 from nodekit.cgroups._cpu import milli_cpu_to_shares
 from nodekit.cgroups._values import CgroupValues
 from nodekit.qos._allocatable import unreserved_memory
@@ -36,14 +37,15 @@ class Levels:
         return {name: part.to_dict() for name, part in attrs.asdict(self, recurse=False).items()}
 
 
-def kubepods_values(machine: Machine, *, settings: Settings = DEFAULTS) -> CgroupValues:
+def kubepods_values(machine: Machine, *, settings: Settings | None = None) -> CgroupValues:
     """Return what the kubelet sets on `kubepods` when it starts, before there is any pod."""
+    settings = settings_or(DEFAULTS, settings)
     if not settings.enforce_allocatable:
         settings = attrs.evolve(settings, reserved=NOTHING)
     reserved_pids = settings.reserved.amount("pid")
     return CgroupValues(
         cpu_shares=milli_cpu_to_shares(
-            (machine.cpus - settings.reserved.amount("cpu")).milli_value
+            (machine.num_cpus - settings.reserved.amount("cpu")).milli_value
         ),
         memory_max=unreserved_memory(machine, settings),
         pids_max=machine.max_pids and max((machine.max_pids - reserved_pids).value, 0),
@@ -51,11 +53,12 @@ def kubepods_values(machine: Machine, *, settings: Settings = DEFAULTS) -> Cgrou
     )
 
 
-def level_cgroups(pods: object, machine: Machine, *, settings: Settings = DEFAULTS) -> Levels:
+def level_cgroups(pods: object, machine: Machine, *, settings: Settings | None = None) -> Levels:
     """Return the three levels as the kubelet keeps them while it has these pods.
 
     Finished pods do not count.
     """
+    settings = settings_or(DEFAULTS, settings)
     cpu: Counter[QoSClass] = Counter()
     memory: Counter[QoSClass] = Counter()
     for pod in (read_sized(each, settings) for each in active_pods(pods)):

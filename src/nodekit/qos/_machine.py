@@ -29,11 +29,11 @@ def _page_counts(counts: Mapping[int, int] | Mapping[str, int]) -> Mapping[int, 
 class Machine:
     """A machine's capacity. Sizes take bytes or quantities, and `None` means unknown.
 
-    >>> Machine(cpus=8, memory_bytes="32Gi", hugepages={"2Mi": 512}).hugepages
+    >>> Machine(num_cpus=8, memory_bytes="32Gi", hugepages={"2Mi": 512}).hugepages
     {2097152: 512}
     """
 
-    cpus: int = attrs.field(converter=scalars.integer, validator=between(1))
+    num_cpus: int = attrs.field(converter=scalars.integer, validator=between(1))
     """How many hardware threads are online."""
     memory_bytes: int = attrs.field(converter=_bytes, validator=between(1))
     """All of its memory, huge pages included."""
@@ -58,9 +58,9 @@ class Machine:
 
 
 def read_machine(
-    host: HostLike = "/", *, cpus: int | None = None, memory_bytes: QuantityLike | None = None
+    host: HostLike = "/", *, num_cpus: int | None = None, memory_bytes: QuantityLike | None = None
 ) -> Machine:
-    """Read a host's capacity. `cpus` and `memory_bytes` stand in for what it says.
+    """Read a host's capacity. `num_cpus` and `memory_bytes` stand in for what it says.
 
     A recording says nothing of its file systems or page size, so those keep their defaults.
 
@@ -70,17 +70,17 @@ def read_machine(
     host = as_host(host)
     meminfo, online = host.proc / "meminfo", host.sys / "devices/system/cpu/online"
     sizes = procfs.read_meminfo(host.proc)
-    cpus = cpus or len(kernel.read(online, CPUSet) or ())
+    num_cpus = num_cpus or len(kernel.read(online, CPUSet) or ())
     memory_bytes = sizes.get("MemTotal") if memory_bytes is None else memory_bytes
-    if not cpus or memory_bytes is None:
+    if not num_cpus or memory_bytes is None:
         raise HostError(
             "not found; expected the root of a Linux host, or the CPUs and memory to be given",
             code="missing-file",
-            where=[str(meminfo if cpus else online)],
+            where=[str(meminfo if num_cpus else online)],
         )
     disk = procfs.filesystem_of(host.kubelet) if host.is_live else None
     return Machine(
-        cpus=cpus,
+        num_cpus=num_cpus,
         memory_bytes=memory_bytes,
         swap_bytes=sizes.get("SwapTotal", 0),
         storage_bytes=disk.f_blocks * disk.f_frsize if disk else None,

@@ -11,6 +11,7 @@ from nodekit._pod import Container, ContainerKind, Pod, QoSClass
 from nodekit._quantity import QuantityLike
 from nodekit._reason import Reason
 from nodekit._support import scalars
+from nodekit._support.arguments import settings_or
 from nodekit.qos._settings import DEFAULTS, Settings, read_sized
 
 _PROTECTED = -997
@@ -39,7 +40,7 @@ def oom_score_adj(
     container: str | Container,
     *,
     memory_bytes: QuantityLike,
-    settings: Settings = DEFAULTS,
+    settings: Settings | None = None,
 ) -> OOMScore:
     """Return the score that the kubelet gives a container on a node with this much memory.
 
@@ -47,6 +48,7 @@ def oom_score_adj(
     >>> print(oom_score_adj({"spec": {"containers": [app]}}, "app", memory_bytes="16Gi"))
     875: Burstable, counted as requesting 2Gi of the node's 16Gi
     """
+    settings = settings_or(DEFAULTS, settings)
     pod = read_sized(pod, settings)
     spec = pod.container(container)
     capacity = scalars.amount(memory_bytes).value

@@ -8,6 +8,7 @@ import attrs
 
 from nodekit._pod import Container, ContainerKind, Pod, QoSClass
 from nodekit._reason import Reason
+from nodekit._support.arguments import settings_or
 from nodekit.cgroups._cpu import NO_QUOTA, milli_cpu_to_shares
 from nodekit.cgroups._names import CgroupName
 from nodekit.cgroups._values import CgroupValues
@@ -43,7 +44,7 @@ def level_name(qos_class: QoSClass, settings: Settings) -> CgroupName:
 
 
 def pod_cgroup(
-    pod: object, *, settings: Settings = DEFAULTS, exclusive_cpus: bool = False
+    pod: object, *, settings: Settings | None = None, exclusive_cpus: bool = False
 ) -> Cgroup:
     """Return the cgroup that the kubelet makes for a pod.
 
@@ -52,6 +53,7 @@ def pod_cgroup(
         settings: The kubelet's settings.
         exclusive_cpus: Whether any of its containers has CPUs of its own, which lifts the quota.
     """
+    settings = settings_or(DEFAULTS, settings)
     pod = read_sized(pod, settings)
     no_cpu_limit, no_memory_limit = _why_unbounded(pod, "cpu"), _why_unbounded(pod, "memory")
     quota = period = lifted = None

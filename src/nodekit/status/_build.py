@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 
 import attrs
 
 from nodekit._errors import expected
 from nodekit._pod import Pod
+from nodekit._support.arguments import settings_or
 from nodekit._support.frozen import FrozenDict
 from nodekit.runtime import InspectedPod
 from nodekit.status._conditions import SCHEDULED, decide_conditions, ready_to_start_containers
@@ -17,7 +19,7 @@ from nodekit.status._history import KUBELET_CONDITIONS, keep_terminal_phase, kee
 from nodekit.status._phase import decide_phase
 from nodekit.status._pod_status import PodCondition, PodStatus
 from nodekit.status._settings import DEFAULTS, Settings
-from nodekit.status._wire import Time, api_time
+from nodekit.status._wire import api_time
 
 
 def build_status(
@@ -25,7 +27,7 @@ def build_status(
     inspected: InspectedPod,
     previous: object = None,
     *,
-    now: Time,
+    now: datetime | str | float,
     started: Iterable[str] = (),
     ready: Iterable[str] = (),
     waiting: Mapping[str, Waiting] = FrozenDict(),
@@ -49,7 +51,7 @@ def build_status(
         host_ips: The node's addresses, the primary one first.
         settings: Which restart rules the kubelet knows.
     """
-    settings = DEFAULTS if settings is None else settings
+    settings = settings_or(DEFAULTS, settings)
     spec, own = Pod.from_object(pod), PodStatus.from_object(pod)
     old = own if previous is None else PodStatus.from_object(previous)
     _check_inspection(spec, inspected)

@@ -63,16 +63,13 @@ class Terminated:
         }
 
 
-ContainerState = Waiting | Running | Terminated
-
-
 @attrs.frozen(kw_only=True)
 class ContainerStatus:
     """An entry of `containerStatuses` or `initContainerStatuses`."""
 
     name: str
-    state: ContainerState | None = None
-    last_state: ContainerState | None = None
+    state: Waiting | Running | Terminated | None = None
+    last_state: Waiting | Running | Terminated | None = None
     ready: bool = False
     started: bool | None = None
     restart_count: int = 0
@@ -153,7 +150,7 @@ def _read_resources(fields: Fields) -> Resources:
     )
 
 
-def _read_state(state: Fields) -> ContainerState | None:
+def _read_state(state: Fields) -> Waiting | Running | Terminated | None:
     return (
         state.optional("running", lambda running: Running(running.get("startedAt", api_time)))
         or state.optional("terminated", _read_terminated)

@@ -13,7 +13,6 @@ from nodekit._pod.volume import Mount
 from nodekit._quantity import Quantity
 from nodekit.runtime import InspectedContainer, InspectedPod, State
 from nodekit.status._container_status import (
-    ContainerState,
     ContainerStatus,
     Running,
     Terminated,
@@ -161,8 +160,8 @@ def _continued_count(status: ContainerStatus, old: ContainerStatus) -> int:
 
 
 def _remembered_ending(
-    old: ContainerStatus, run: InspectedContainer, state: ContainerState
-) -> ContainerState | None:
+    old: ContainerStatus, run: InspectedContainer, state: Waiting | Running | Terminated
+) -> Waiting | Running | Terminated | None:
     """Return how the run before this one ended, which the runtime no longer holds."""
     if old.container_id != _id(run) and isinstance(old.state, Terminated):
         return old.state
@@ -170,7 +169,7 @@ def _remembered_ending(
     return None if old.last_state == state else old.last_state
 
 
-def _state(run: InspectedContainer) -> ContainerState:
+def _state(run: InspectedContainer) -> Waiting | Running | Terminated:
     if run.state is State.RUNNING:
         return Running(run.started_at)
     if run.state is not State.EXITED:
@@ -186,7 +185,7 @@ def _state(run: InspectedContainer) -> ContainerState:
     )
 
 
-def _resources(container: Container, state: ContainerState) -> Resources:
+def _resources(container: Container, state: Waiting | Running | Terminated) -> Resources:
     limits = dict(container.limits)
     if isinstance(state, Running) and "memory" in limits:
         # The kubelet reads this one back from the runtime, so `100M` shows as `100000000`.

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 import attrs
 
 from nodekit._pod import Pod, read_pods
 from nodekit._pod.reading import pod_items
+from nodekit._support.arguments import settings_or
 from nodekit._support.frozen import FrozenDict
 from nodekit.runtime import InspectedPod
 from nodekit.status._build import build_status
@@ -18,7 +20,7 @@ from nodekit.status._history import keep_terminal_phase, keep_times
 from nodekit.status._local import LocalPod, with_status
 from nodekit.status._pod_status import PodStatus
 from nodekit.status._settings import DEFAULTS, Settings
-from nodekit.status._wire import Time, api_time
+from nodekit.status._wire import api_time
 
 
 @attrs.frozen(kw_only=True)
@@ -44,7 +46,7 @@ class StatusManager:
 
     def __init__(self, *, host_ips: Iterable[str] = (), settings: Settings | None = None) -> None:
         self._host_ips = (host_ips,) if isinstance(host_ips, str) else tuple(host_ips)
-        self.settings = DEFAULTS if settings is None else settings
+        self.settings = settings_or(DEFAULTS, settings)
         self._lock = threading.RLock()
         self._latest: dict[str, VersionedStatus] = {}
 
@@ -53,7 +55,7 @@ class StatusManager:
         pod: object,
         inspected: InspectedPod | None,
         *,
-        now: Time,
+        now: datetime | str | float,
         started: Iterable[str] = (),
         ready: Iterable[str] = (),
         waiting: Mapping[str, Waiting] = FrozenDict(),
@@ -84,7 +86,9 @@ class StatusManager:
             )
             return self._record(uid, status)
 
-    def set(self, pod: object, status: object, *, now: Time) -> VersionedStatus | None:
+    def set(
+        self, pod: object, status: object, *, now: datetime | str | float
+    ) -> VersionedStatus | None:
         """Take a status that was made elsewhere. Return it if it is a change, else `None`."""
         uid, own = Pod.from_object(pod).uid, PodStatus.from_object(pod)
         new = keep_terminal_phase(PodStatus.from_object(status), own)

@@ -10,6 +10,7 @@ import attrs
 from nodekit._pod import Container, ContainerKind, Pod
 from nodekit._pod.restarting import RestartPolicy
 from nodekit._reason import Reason
+from nodekit._support.arguments import settings_or
 from nodekit.status._container_status import ContainerStatus, Running, Terminated
 from nodekit.status._pod_status import Phase, PodStatus
 from nodekit.status._settings import DEFAULTS, Settings
@@ -58,7 +59,7 @@ def decide_phase(
         has_initialized: The runtime holds an app container in the pod's current sandbox.
         settings: Which restart rules the kubelet knows.
     """
-    settings = DEFAULTS if settings is None else settings
+    settings = settings_or(DEFAULTS, settings)
     spec = Pod.from_object(pod)
     given = PodStatus.from_object(pod if status is None else status)
     # The kubelet never takes a static pod as stopped for good: its file may come back.

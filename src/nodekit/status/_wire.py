@@ -8,10 +8,8 @@ from typing import Any
 from nodekit._errors import expected
 from nodekit._support import scalars
 
-Time = datetime | str | float
 
-
-def api_time(value: Time) -> datetime:
+def api_time(value: datetime | str | float) -> datetime:
     """Read a time, in the API's whole seconds: a finer one would differ from its own copy."""
     try:
         if isinstance(value, int | float):
@@ -24,12 +22,12 @@ def api_time(value: Time) -> datetime:
     return moment.replace(microsecond=0)
 
 
-def optional_time(value: Time | None) -> datetime | None:
+def optional_time(value: datetime | str | float | None) -> datetime | None:
     return None if value is None else api_time(value)
 
 
 def time_text(moment: datetime | None) -> str | None:
-    return moment.isoformat().replace("+00:00", "Z") if moment else None
+    return scalars.time_text(moment) if moment else None
 
 
 def unless_empty(**fields: object) -> dict[str, Any]:

@@ -49,7 +49,9 @@ def _same_in_any_order(answer, expect):
 @reader(same=_same_in_any_order)
 def thresholds(case, corpus):
     settings = _settings(case)
-    mirrored = (status.threshold for status in eviction.check_thresholds(Summary(), settings))
+    mirrored = (
+        status.threshold for status in eviction.check_thresholds(Summary(), settings=settings)
+    )
     return {
         "thresholds": list(map(_threshold, settings.thresholds)),
         "containerfs": [_threshold(t) for t in mirrored if t.signal.startswith("containerfs")],

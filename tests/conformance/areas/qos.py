@@ -72,8 +72,8 @@ def cpu(case, corpus):
     return {
         "shares": lambda: qos.milli_cpu_to_shares(case["milliCPU"]),
         "quota": lambda: _quota(case),
-        "weightLinear": lambda: qos.shares_to_weight(case["shares"], formula="linear"),
-        "weightQuadratic": lambda: qos.shares_to_weight(case["shares"], formula="quadratic"),
+        "weightLinear": lambda: qos.shares_to_weight(case["shares"], weight_formula="linear"),
+        "weightQuadratic": lambda: qos.shares_to_weight(case["shares"], weight_formula="quadratic"),
         "sharesToMilliCPU": lambda: qos.shares_to_milli_cpu(case["shares"]),
         "weightToShares": lambda: qos.weight_to_shares(case["weight"]),
         "quotaToMilliCPU": lambda: qos.quota_to_milli_cpu(case["quota"], period_us=case["period"]),
@@ -112,7 +112,7 @@ def container_resources(case, corpus):
     pod, version = Pod.from_object(case["pod"]), case["cgroupVersion"]
     settings = _reserving_all_but(case, case["memoryCapacity"])
     machine = qos.Machine(
-        cpus=1,
+        num_cpus=1,
         memory_bytes=case["memoryCapacity"],
         swap_bytes=case["swapCapacity"],
         hugepages=NO_HUGEPAGES,
@@ -151,7 +151,7 @@ def oom_score_adj(case, corpus):
 
 @reader
 def qos_cgroups(case, corpus):
-    machine, version = qos.Machine(cpus=1, memory_bytes="1Ei"), case["cgroupVersion"]
+    machine, version = qos.Machine(num_cpus=1, memory_bytes="1Ei"), case["cgroupVersion"]
     settings = _reserving_all_but(case, machine.memory_bytes)
     levels = qos.level_cgroups(case["pods"], machine, settings=settings)
     # The rest of kubepods does not depend on the pods, and is checked by node_allocatable.
@@ -171,7 +171,7 @@ def _same_node(answer, expect):
 def node_allocatable(case, corpus):
     given, settings = case["machine"], _config(case).qos
     machine = qos.Machine(
-        cpus=given["cores"],
+        num_cpus=given["cores"],
         memory_bytes=given["memoryBytes"],
         storage_bytes=given["rootFsBytes"],
         max_pids=given["maxPids"],

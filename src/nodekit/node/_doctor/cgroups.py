@@ -65,7 +65,10 @@ class TreeChecks:
         active = [pod for pod in unfinished if pod.uid in self._uids or pod.phase == "Running"]
         state, machine = self._containers.state, self._containers.machine
         wanted = qos.wanted_cgroups(
-            active, machine, settings=self._settings, pinned=state.assignments if state else ()
+            active,
+            machine,
+            settings=self._settings,
+            exclusive_pods=state.assignments if state else (),
         )
         sums_known = pods is not None and not any(pod.is_resizing for pod in active)
         root = self._tree.root

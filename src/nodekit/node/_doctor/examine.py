@@ -35,7 +35,7 @@ def doctor(host: HostLike = "/", *, pods: object = None, config: object = None) 
     """
     host = as_host(host)
     topology = discover_topology(host)
-    machine = qos.read_machine(host, cpus=topology.num_cpus)
+    machine = qos.read_machine(host, num_cpus=topology.num_cpus)
     kubelet, results = check_config(config, host, topology, machine)
     settings = kubelet.qos if kubelet else None
 
