@@ -68,7 +68,7 @@ def test_a_restarted_static_pods_status_is_the_kubelets(client):
     served = labnode.wait("a restart", restarted)
     pod = {key: value for key, value in served.items() if key != "status"}
     manager = StatusManager(host_ips=[each["ip"] for each in served["status"].get("hostIPs", ())])
-    manager.update(pod, inspect(client, "phoenix"), now=datetime.now(timezone.utc))
+    manager.update(pod, inspect(client, "phoenix"), wall_time=datetime.now(timezone.utc))
     (ours,) = manager.local_pods([pod])
     print(json.dumps(served["status"], indent=1))
     assert _without_own_times(ours.status.to_dict()) == _without_own_times(served["status"])

@@ -86,7 +86,7 @@ class Agent:
             self.pods = pods
             self.statuses.retain(list(pods))
             for uid in changed:
-                self.statuses.set(pods[uid].pod, pods[uid].status, now=time.time())
+                self.statuses.set(pods[uid].pod, pods[uid].status, wall_time=time.time())
             self.update_statuses(changed)
         self.figures["pods"] = "Pods that the source lists.", len(pods)
         return []
@@ -126,7 +126,9 @@ class Agent:
         """The runtime knows what runs, but only the kubelet knows how the probes went."""
         for uid in uids:
             if (known := self.pods.get(uid)) and (seen := self.relister.cache.get(uid)):
-                self.statuses.update(known.pod, seen.pod, now=time.time(), reported=known.status)
+                self.statuses.update(
+                    known.pod, seen.pod, wall_time=time.time(), reported=known.status
+                )
 
     def pod_statuses(self) -> list[dict[str, object]]:
         """Specs stay out of it, since they can hold secrets."""

@@ -20,7 +20,7 @@ def plan(*parts, pods=WEB, ready=True, reclaim=False, **settings):
     return gc.plan_containers(
         [held(*parts)],
         pods,
-        now=NOW,
+        wall_time=NOW,
         sources_ready=ready,
         reclaim=reclaim,
         settings=gc.Settings(**settings),
@@ -57,7 +57,7 @@ def test_limits(settings, gone):
 
 def test_each_pod_has_its_own_count():
     inventory = [held(run("a1")), held(run("a2"), name="db")]
-    assert gc.plan_containers(inventory, now=NOW).remove == ()
+    assert gc.plan_containers(inventory, wall_time=NOW).remove == ()
 
 
 @pytest.mark.parametrize("pods", [WEB, []])
@@ -159,7 +159,9 @@ def test_one_page_of_pods_is_refused_from_any_client(field):
 
 
 def test_what_belongs_to_no_pod_is_left_alone():
-    made = gc.plan_containers([held(run("a"), box("t"), name="")], [], now=NOW, sources_ready=True)
+    made = gc.plan_containers(
+        [held(run("a"), box("t"), name="")], [], wall_time=NOW, sources_ready=True
+    )
     assert codes(made.keep) == {"a": "no-pod", "t": "no-pod"}
 
 
@@ -169,7 +171,7 @@ def test_without_creation_times_the_attempt_decides():
 
 
 def test_a_plan_prints_safely_and_is_json():
-    made = gc.plan_containers([held(run("a1"), run("a2", 1), name="w\x1b\n{x}")], now=NOW)
+    made = gc.plan_containers([held(run("a1"), run("a2", 1), name="w\x1b\n{x}")], wall_time=NOW)
     assert str(made).splitlines() == [
         r"remove container default/w\x1b\n{x}/a (a1): "
         "it is over the limit of 1 dead for each container",
@@ -182,13 +184,16 @@ def test_a_plan_prints_safely_and_is_json():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: gc.plan_containers([], now=5), "now: expected a datetime"),
-        (lambda: gc.plan_containers([], now=NOW.replace(tzinfo=None)), "with a zone"),
-        (lambda: gc.plan_containers(WEB, now=NOW), "inventory: expected InspectedPods"),
-        (lambda: gc.plan_containers([], now=NOW, settings={}), "settings: expected"),
+        (lambda: gc.plan_containers([], wall_time=5), "now: expected a datetime"),
+        (lambda: gc.plan_containers([], wall_time=NOW.replace(tzinfo=None)), "with a zone"),
+        (lambda: gc.plan_containers(WEB, wall_time=NOW), "inventory: expected InspectedPods"),
+        (lambda: gc.plan_containers([], wall_time=NOW, settings={}), "settings: expected"),
         (lambda: plan(ready="no"), "sources_ready: expected True or False"),
         (lambda: plan(pods=None), "expected a list of pods"),
-        (lambda: gc.plan_containers([], now=NOW, sources_ready=True), "expected a list of pods"),
+        (
+            lambda: gc.plan_containers([], wall_time=NOW, sources_ready=True),
+            "expected a list of pods",
+        ),
         (lambda: plan(pods=[{"spec": {"containers": [{"name": "a"}]}}]), "no UID or whole name"),
         (lambda: plan(reclaim="no"), "reclaim: expected True or False"),
         (lambda: gc.Settings(max_dead_containers=-1), "max_dead_containers: expected 0 or more"),

@@ -188,7 +188,9 @@ def test_the_verdict_feeds_the_status():
     statuses, seen = StatusManager(), []
     for report in play(watching(source), "-++"):
         verdict = report.verdict
-        statuses.update(source, running(), now=0, started=verdict.started, ready=verdict.ready)
+        statuses.update(
+            source, running(), wall_time=0, started=verdict.started, ready=verdict.ready
+        )
         app = statuses.get(source).status.container("app")
         seen.append((app.started, app.ready))
     assert seen == [(False, False), (True, False), (True, True)]

@@ -126,7 +126,7 @@ def test_a_malformed_record_is_counted_and_skipped(log, record):
         ({"since": "2026-01-01T00:01:00Z"}, ["b", "c"]),
         ({"since": "2026-01-01T00:01:00.000000001Z"}, ["c"]),
         ({"since": datetime(2026, 1, 1, 0, 2, tzinfo=timezone.utc)}, ["c"]),
-        ({"since": "2m", "now": datetime(2026, 1, 1, 0, 3, tzinfo=timezone.utc)}, ["b", "c"]),
+        ({"since": "2m", "wall_time": datetime(2026, 1, 1, 0, 3, tzinfo=timezone.utc)}, ["b", "c"]),
         ({"stream": "stdout"}, ["a", "c"]),
         ({"stream": "stderr", "tail": 1}, ["b"]),
         ({"limit_bytes": 0}, []),

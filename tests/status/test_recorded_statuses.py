@@ -67,7 +67,7 @@ def test_a_restarting_static_pod_has_the_kubelets_status_at_each_stage():
     for stage in sorted(STAGES.glob("[1-7]-*")):
         held = {"app": crash_loop_back_off(pod, "app", 40)} if "backing" in stage.name else {}
         change = manager.update(
-            pod, inspect(stage, pod["metadata"]["uid"]), now=start, waiting=held
+            pod, inspect(stage, pod["metadata"]["uid"]), wall_time=start, waiting=held
         )
         assert change.version == int(stage.name[0])
         if (stage / "pods.json").exists():
@@ -82,7 +82,7 @@ def test_other_endings(name):
     [pod] = [p for p in read(stage / "pods.json")["items"] if p["metadata"]["name"] == name]
     served = pod.pop("status")
     previous = {key: served[key] for key in ("podIPs", "startTime", "conditions")}
-    status = build_status(pod, inspect(stage, pod["metadata"]["uid"]), previous, now=0)
+    status = build_status(pod, inspect(stage, pod["metadata"]["uid"]), previous, wall_time=0)
     assert status.to_dict() == served
 
 

@@ -15,7 +15,7 @@ def app(runs, **theirs):
         uid="u", containers=tuple(InspectedContainer(name="app", **run) for run in runs)
     )
     reported = {"containerStatuses": [{"name": "app", **theirs}, {"name": "unknown"}]}
-    change = status.StatusManager().update(POD, inspected, now=0, reported=reported)
+    change = status.StatusManager().update(POD, inspected, wall_time=0, reported=reported)
     return change.status.container("app")
 
 

@@ -63,7 +63,7 @@ def holding(*runs, ips=("10.0.0.2",), ready=True, uid="u"):
 def after(spec, *inspections, **options):
     status = None
     for now, inspected in enumerate(inspections):
-        status = build_status(spec, inspected, status, now=now, **options)
+        status = build_status(spec, inspected, status, wall_time=now, **options)
     return status
 
 
@@ -129,8 +129,12 @@ def test_a_declared_probe_has_to_pass(passed, expected):
 def test_a_startup_probe_passes_once_for_each_run():
     spec = pod(containers=[APP | {"startupProbe": {}}])
     passed = after(spec, holding(run()), started=["app"])
-    assert build_status(spec, holding(run()), passed, now=1).container("app").started
-    assert not build_status(spec, holding(run(attempt=1)), passed, now=1).container("app").started
+    assert build_status(spec, holding(run()), passed, wall_time=1).container("app").started
+    assert (
+        not build_status(spec, holding(run(attempt=1)), passed, wall_time=1)
+        .container("app")
+        .started
+    )
 
 
 def test_only_a_container_that_would_restart_backs_off():
@@ -139,7 +143,7 @@ def test_only_a_container_that_would_restart_backs_off():
     held = after(pod(), ended, waiting=waiting)
     assert held.container("app").state.reason == "CrashLoopBackOff"
     assert held.container("app").last_state.exit_code == 1
-    assert build_status(pod(), ended, held, now=1).container("app").last_state is None
+    assert build_status(pod(), ended, held, wall_time=1).container("app").last_state is None
     assert after(pod(restartPolicy="Never"), ended, waiting=waiting).phase == "Failed"
 
 
@@ -180,7 +184,7 @@ def test_readiness_gates_come_from_the_pod():
     closed = after(spec, holding(run()))
     assert closed.condition("Ready").why.facts == {"gates": ["lb"]}
     spec["status"] = {"conditions": [{"type": "lb", "status": "True"}]}
-    assert build_status(spec, holding(run()), closed, now=1).condition("Ready").holds
+    assert build_status(spec, holding(run()), closed, wall_time=1).condition("Ready").holds
 
 
 @pytest.mark.parametrize(
@@ -199,13 +203,13 @@ def test_bad_input_is_named(options, message):
 
 def test_no_inspection_is_not_an_empty_pod():
     with pytest.raises(ParseError, match=r"pass InspectedPod\(uid=...\)"):
-        build_status(pod(), None, now=0)
+        build_status(pod(), None, wall_time=0)
 
 
 def test_another_pods_inspection_is_refused():
     with pytest.raises(ParseError, match="the pod's UID, 'mine'"):
-        build_status(pod("mine"), holding(run()), now=0)
-    assert build_status(pod(None), holding(run()), now=0).phase == "Running"
+        build_status(pod("mine"), holding(run()), wall_time=0)
+    assert build_status(pod(None), holding(run()), wall_time=0).phase == "Running"
 
 
 def test_a_mirror_pod_takes_the_inspection_of_its_static_pod():
@@ -214,7 +218,7 @@ def test_a_mirror_pod_takes_the_inspection_of_its_static_pod():
         "kubernetes.io/config.hash": "u",
         "kubernetes.io/config.mirror": "u",
     }
-    assert build_status(mirror, holding(run()), now=0).phase == "Running"
+    assert build_status(mirror, holding(run()), wall_time=0).phase == "Running"
 
 
 def test_a_failed_inspection_changes_nothing():
@@ -225,10 +229,10 @@ def test_a_failed_inspection_changes_nothing():
     relister = Relister(SimpleNamespace(list_pods=lambda: listing, inspect_pod=inspect_pod))
     assert relister.step().failed
     manager, spec = StatusManager(), pod(restartPolicy="Never")
-    assert manager.update(spec, relister.cache.read("u").pod, now=0) is None
+    assert manager.update(spec, relister.cache.read("u").pod, wall_time=0) is None
     assert manager.get(spec) is None
-    live = manager.update(spec, holding(run()), now=1)
-    assert manager.update(spec, relister.cache.read("u").pod, now=2) is None
+    live = manager.update(spec, holding(run()), wall_time=1)
+    assert manager.update(spec, relister.cache.read("u").pod, wall_time=2) is None
     assert manager.get(spec) == live
 
 
@@ -252,38 +256,40 @@ def test_any_clients_status_reads_the_same():
 
 def test_only_a_real_change_makes_a_version_and_moves_a_time():
     manager = StatusManager()
-    assert manager.update(pod(), holding(), now=10).version == 1
-    assert manager.update(pod(), holding(), now=20) is None
-    change = manager.update(pod(), holding(run()), now=30)
+    assert manager.update(pod(), holding(), wall_time=10).version == 1
+    assert manager.update(pod(), holding(), wall_time=20) is None
+    change = manager.update(pod(), holding(run()), wall_time=30)
     times = {each.type: each.last_transition_time.timestamp() for each in change.status.conditions}
     assert (change.version, times["Initialized"], times["Ready"]) == (2, 10, 30)
     assert change.status.start_time.timestamp() == 10
     echo = change.status.to_dict()
     echo["conditions"].reverse()
-    assert manager.set(pod(), echo, now=40) is None
+    assert manager.set(pod(), echo, wall_time=40) is None
     assert manager.get("u") == manager.get(pod()) == change
 
 
 def test_a_terminal_phase_is_never_left():
     manager = StatusManager()
     disrupted = PodCondition("DisruptionTarget", True)
-    manager.set(pod(), PodStatus(phase="Failed", reason="Evicted", conditions=[disrupted]), now=0)
-    status = manager.update(pod(), holding(run()), now=1).status
+    manager.set(
+        pod(), PodStatus(phase="Failed", reason="Evicted", conditions=[disrupted]), wall_time=0
+    )
+    status = manager.update(pod(), holding(run()), wall_time=1).status
     assert (status.phase, status.reason) == ("Failed", "Evicted")
     assert status.why.code == "already-terminal"
     assert status.condition("DisruptionTarget").holds
     assert status.condition("Ready").reason == "PodFailed"
     for phase in ("Running", "Succeeded"):
-        manager.set(pod(), {"phase": phase}, now=2)
+        manager.set(pod(), {"phase": phase}, wall_time=2)
         assert manager.get("u").status.phase == "Failed"
     manager.remove("u")
-    assert manager.update(pod(), holding(run()), now=3).status.phase == "Running"
+    assert manager.update(pod(), holding(run()), wall_time=3).status.phase == "Running"
 
 
 def test_retain_forgets_the_other_pods():
     manager = StatusManager()
     for uid in "abc":
-        manager.update(pod(uid), InspectedPod(uid=uid), now=0)
+        manager.update(pod(uid), InspectedPod(uid=uid), wall_time=0)
     manager.retain(["a", pod("b")])
     assert [uid for uid in "abc" if manager.get(uid)] == ["a", "b"]
 
@@ -292,7 +298,7 @@ def test_threads_never_share_a_version():
     manager = StatusManager()
 
     def report(number):
-        return manager.set(pod(), {"message": str(number)}, now=0).version
+        return manager.set(pod(), {"message": str(number)}, wall_time=0).version
 
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(report, range(200))) == list(range(1, 201))
@@ -305,7 +311,7 @@ def test_only_static_pods_get_their_live_status_and_no_object_changes():
         each["status"] = {"phase": "Pending", "message": "as given"}
     before = copy.deepcopy(pods)
     for each in pods[:2]:
-        manager.update(each, holding(run(), uid=each["metadata"]["uid"]), now=0)
+        manager.update(each, holding(run(), uid=each["metadata"]["uid"]), wall_time=0)
     live, *others = manager.local_pods({"items": pods})
     assert (live.pod.uid, live.pod.phase, live.pod.container("app").id) == ("a", "Running", "app0")
     assert live.status.container("app").state == Running()
@@ -351,6 +357,6 @@ def test_a_container_stopped_to_restart_its_pod_comes_back(
 def test_the_restart_count_when_the_runtimes_starts_again(settings, counts):
     manager, seen = StatusManager(settings=settings), []
     for each in (run("exited", 1, attempt=2), run(), run()):
-        manager.update(pod(), holding(each), now=0)
+        manager.update(pod(), holding(each), wall_time=0)
         seen.append(manager.get("u").status.container("app").restart_count)
     assert seen == counts

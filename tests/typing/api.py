@@ -250,7 +250,7 @@ async def lifecycle(pod: Pod) -> None:
 def statuses(pod: Pod) -> None:
     container = runtime.InspectedContainer(id="id", name="app", state="running")
     inspected = runtime.InspectedPod(uid=pod.uid, containers=(container,))
-    built = status.build_status(pod, inspected, now="2025-01-31T12:00:00Z", ready=["app"])
+    built = status.build_status(pod, inspected, wall_time="2025-01-31T12:00:00Z", ready=["app"])
     assert_type(built.phase, status.Phase)
     assert_type(built.start_time, datetime | None)
     assert_type(status.StatusManager().get(pod), status.VersionedStatus | None)

@@ -158,7 +158,7 @@ class Collector:
         with self._history_lock:
             self._images.observe(inventory, now=self._clock.monotonic())
         chosen = [pod for pod in inventory if pod.uid == only] if only else inventory
-        plan = decide(chosen, fates, self.settings, now=self._wall_clock(), reclaim=reclaim)
+        plan = decide(chosen, fates, self.settings, wall_time=self._wall_clock(), reclaim=reclaim)
         return attrs.evolve(plan, notes=notes or plan.notes), fates
 
     def _plan_images_or_note(self) -> tuple[Plan, FilesystemStats | None]:

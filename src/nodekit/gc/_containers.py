@@ -54,7 +54,7 @@ def plan_containers(
     inventory: Iterable[InspectedPod],
     pods: object = None,
     *,
-    now: datetime,
+    wall_time: datetime,
     sources_ready: bool = False,
     settings: Settings | None = None,
     reclaim: bool = False,
@@ -65,7 +65,7 @@ def plan_containers(
         inventory: What the runtime holds, as `CRIClient.inventory` gives it.
         pods: All the node's pods, finished ones too, read after the inventory. They are needed
             if `sources_ready` is true.
-        now: The time, with a zone.
+        wall_time: The time, with a zone.
         sources_ready: Whether `pods` is complete. Until it is, no pod counts as deleted.
         settings: The limits.
         reclaim: Disk is short, so finished pods lose their last dead containers too.
@@ -73,7 +73,11 @@ def plan_containers(
     fates = Fates.read(pods) if checked_bool("sources_ready", sources_ready) else Fates()
     reclaim = checked_bool("reclaim", reclaim)
     return decide(
-        as_inventory(inventory), fates, settings_or(Settings(), settings), now=now, reclaim=reclaim
+        as_inventory(inventory),
+        fates,
+        settings_or(Settings(), settings),
+        wall_time=wall_time,
+        reclaim=reclaim,
     )
 
 
@@ -90,11 +94,11 @@ def decide(
     fates: Fates,
     settings: Settings,
     *,
-    now: datetime,
+    wall_time: datetime,
     reclaim: bool = False,
 ) -> Plan:
-    if not isinstance(now, datetime) or now.tzinfo is None:
-        raise expected("a datetime with a zone", now).within("now")
+    if not isinstance(wall_time, datetime) or wall_time.tzinfo is None:
+        raise expected("a datetime with a zone", wall_time).within("wall_time")
     going: list[tuple[_Run, Reason]] = []
     kept: list[Item] = []
     counted: list[list[_Run]] = []
@@ -107,7 +111,7 @@ def decide(
                     kept.append(run.item(reason))
                 elif fate and (reclaim or fate is not FINISHED):
                     going.append((run, fate))
-                elif reason := _why_young(run.container, settings.container_min_age, now):
+                elif reason := _why_young(run.container, settings.container_min_age, wall_time):
                     kept.append(run.item(reason))
                 else:
                     counted[-1].append(run)
@@ -158,9 +162,11 @@ def _is_newest(birth: _Birth, births: Iterable[_Birth]) -> bool:
     return birth in (by_time[0], max(by_time, key=lambda each: each[1]))
 
 
-def _why_young(container: InspectedContainer, least: Duration, now: datetime) -> Reason | None:
+def _why_young(
+    container: InspectedContainer, least: Duration, wall_time: datetime
+) -> Reason | None:
     if least and container.created_at:
-        seconds = max((now - container.created_at).total_seconds(), 0)
+        seconds = max((wall_time - container.created_at).total_seconds(), 0)
         if seconds < least.seconds:
             sentence = "it was created {age} ago, and the minimum age is {minimum}"
             return Reason("young", sentence, age=Duration(int(seconds)), minimum=least)

@@ -27,7 +27,7 @@ def build_status(
     inspected: InspectedPod,
     previous: object = None,
     *,
-    now: datetime | str | float,
+    wall_time: datetime | str | float,
     started: Iterable[str] = (),
     ready: Iterable[str] = (),
     waiting: Mapping[str, Waiting] = FrozenDict(),
@@ -41,7 +41,7 @@ def build_status(
     Args:
         inspected: What the runtime holds of the pod; `InspectedPod(uid=...)` if it holds nothing.
         previous: The last status. By default, the one that the pod came with.
-        now: The time of day, for the start time and for conditions that change.
+        wall_time: The time of day, for the start time and for conditions that change.
         started: The containers whose startup probe has passed.
         ready: The containers whose readiness probe passes.
         waiting: Why containers could not be started, by name.
@@ -98,7 +98,7 @@ def build_status(
         )
     ]
     status = attrs.evolve(status, conditions=[*status.conditions, *decided])
-    return keep_times(status, old, api_time(now))
+    return keep_times(status, old, api_time(wall_time))
 
 
 def _check_inspection(pod: Pod, inspected: object) -> None:

@@ -55,7 +55,7 @@ class StatusManager:
         pod: object,
         inspected: InspectedPod | None,
         *,
-        now: datetime | str | float,
+        wall_time: datetime | str | float,
         started: Iterable[str] = (),
         ready: Iterable[str] = (),
         waiting: Mapping[str, Waiting] = FrozenDict(),
@@ -75,7 +75,7 @@ class StatusManager:
                 pod,
                 inspected,
                 latest.status if latest else None,
-                now=now,
+                wall_time=wall_time,
                 started=started,
                 ready=ready,
                 waiting=waiting,
@@ -87,14 +87,16 @@ class StatusManager:
             return self._record(uid, status)
 
     def set(
-        self, pod: object, status: object, *, now: datetime | str | float
+        self, pod: object, status: object, *, wall_time: datetime | str | float
     ) -> VersionedStatus | None:
         """Take a status that was made elsewhere. Return it if it is a change, else `None`."""
         uid, own = Pod.from_object(pod).uid, PodStatus.from_object(pod)
         new = keep_terminal_phase(PodStatus.from_object(status), own)
         with self._lock:
             old = latest.status if (latest := self._latest.get(uid)) else own
-            return self._record(uid, keep_times(keep_terminal_phase(new, old), old, api_time(now)))
+            return self._record(
+                uid, keep_times(keep_terminal_phase(new, old), old, api_time(wall_time))
+            )
 
     def get(self, pod: object) -> VersionedStatus | None:
         """Return the latest status of a pod or a UID, if there is one."""

@@ -42,7 +42,7 @@ class LogReader:
         whole_lines: Join each stream's partial records. If false, every record is handed out
             and counted as a line, as the kubelet does.
         rotated: Read the log's older files first.
-        now: What an age counts back from. The default is the present.
+        wall_time: What an age counts back from. The default is the present.
 
     Raises:
         ParseError: If an option is invalid.
@@ -60,13 +60,13 @@ class LogReader:
         stream: LogStream | str | None = None,
         whole_lines: bool = True,
         rotated: bool = True,
-        now: datetime | None = None,
+        wall_time: datetime | None = None,
     ) -> None:
         self.path = Path(path)
         self._tail, self._rotated = _count("tail", tail), rotated
         self._margin_bytes = MAX_LINE_BYTES if whole_lines else 0
         self._selection = Selection(
-            since_ns=None if since is None else earliest_time(since, now),
+            since_ns=None if since is None else earliest_time(since, wall_time),
             bytes_left=_count("limit_bytes", limit_bytes),
             timestamps=timestamps,
             whole_lines=whole_lines,
