@@ -42,7 +42,7 @@ def test_each_number_of_the_node_lands_in_its_field():
 def test_each_number_of_a_pod_lands_in_its_field():
     entry = pod_stats(
         "web",
-        memory_bytes=1,
+        working_set_bytes=1,
         containers=[{"name": "app", "rootfs": {"usedBytes": 2}, "logs": {"usedBytes": 3}}],
         volume=[{"name": "tmp", "usedBytes": 4}],
         process_stats={"process_count": 5},

@@ -19,7 +19,7 @@ CONFIG = {
 def usage(name, *, memory=Mi, disk=Mi, inodes=1, processes=1):
     app = {"name": "app", "rootfs": {"usedBytes": disk, "inodesUsed": inodes}}
     return pod_stats(
-        name, memory_bytes=memory, containers=[app], process_stats={"process_count": processes}
+        name, working_set_bytes=memory, containers=[app], process_stats={"process_count": processes}
     )
 
 

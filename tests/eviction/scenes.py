@@ -13,7 +13,7 @@ SOFT = Threshold("memory.available", "500Mi", grace_period="30s")
 DISK = Threshold("nodefs.available", "1Gi")
 
 PODS = [pod("big"), pod("small")]
-USAGE = [pod_stats("big", memory_bytes=2 * Gi), pod_stats("small", memory_bytes=100 * Mi)]
+USAGE = [pod_stats("big", working_set_bytes=2 * Gi), pod_stats("small", working_set_bytes=100 * Mi)]
 
 
 def reading(memory=4 * Gi, *, disk=50 * Gi, pids=900, at=None, pods=USAGE, swap=None, **extra):

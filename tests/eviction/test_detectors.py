@@ -107,7 +107,10 @@ def test_swap_low(detector, free, used, times):
 
 
 def test_low_swap_evicts_the_pod_with_the_most_swap():
-    usage = [pod_stats("big", memory_bytes=Gi), pod_stats("small", swap={"swapUsageBytes": Mi})]
+    usage = [
+        pod_stats("big", working_set_bytes=Gi),
+        pod_stats("small", swap={"swapUsageBytes": Mi}),
+    ]
     stats = reading(swap={"swapAvailableBytes": Mi, "swapUsageBytes": Gi}, pods=usage)
     decision = manager(detectors=[swap_low()]).decide(PODS, stats, now=0)
     assert victims(decision) == ["small"]
@@ -152,8 +155,8 @@ def test_the_manager_follows_growth_from_before_there_is_pressure():
     node = manager(HARD, orders={"memory.available": [FastestGrowth()]})
     for now, (left, small) in enumerate([(Gi, Mi), (Gi, Mi), (0, 9 * Mi)]):
         usage = [
-            pod_stats("big", memory_bytes=Gi + now * 100 * Mi),
-            pod_stats("small", memory_bytes=small),
+            pod_stats("big", working_set_bytes=Gi + now * 100 * Mi),
+            pod_stats("small", working_set_bytes=small),
         ]
         decision = node.decide(PODS, reading(left, pods=usage), now=now)
     assert victims(decision) == ["small"]

@@ -158,7 +158,7 @@ def test_a_decision_as_json(decision):
 
 
 def test_a_critical_pod_behind_the_victim_was_not_spared():
-    usage = [*USAGE, pod_stats("agent", memory_bytes=1)]
+    usage = [*USAGE, pod_stats("agent", working_set_bytes=1)]
     decision = manager(HARD).decide(WITH_AGENT, reading(0, pods=usage), now=0)
     assert (names(decision.ranking), decision.spared) == (["big", "small", "agent"], ())
 
@@ -342,7 +342,7 @@ def test_active_page_cache(ignore, cache, available, evicted):
 
 def test_without_page_cache_a_pod_that_only_reads_files_is_not_the_victim():
     reader = pod_stats("big") | {"memory": {"workingSetBytes": 7 * Gi, "activeFileBytes": 6 * Gi}}
-    scene = HARD, PODS, reading(0, pods=[reader, pod_stats("small", memory_bytes=2 * Gi)])
+    scene = HARD, PODS, reading(0, pods=[reader, pod_stats("small", working_set_bytes=2 * Gi)])
     assert victim_of(*scene, Rules()) == ["big"]
     assert victim_of(*scene, Rules(ignore_page_cache=True)) == ["small"]
 

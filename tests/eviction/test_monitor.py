@@ -252,7 +252,7 @@ def test_the_next_eviction_waits_for_the_last_to_end(node_with):
     assert str(waiting).endswith("; waiting for default/big to go")
     node.release()
     assert node.step(2).reason.code == "waiting"  # These stats still show it.
-    node.stats = reading(0, pods=[pod_stats("small", memory_bytes=Mi)])
+    node.stats = reading(0, pods=[pod_stats("small", working_set_bytes=Mi)])
     node.step(3)
     assert node.evicted() == [("big", 1), ("small", 1)]
 
@@ -370,7 +370,7 @@ def test_a_machine_without_cgroups_is_read_through_psutil(monkeypatch):
 
 def test_a_full_disk_evicts_nobody_while_no_pod_is_seen_to_use_it(node_with):
     node = node_with(DISK)
-    node.stats = reading(disk=0, pods=[pod_stats("big", memory_bytes=Gi), pod_stats("small")])
+    node.stats = reading(disk=0, pods=[pod_stats("big", working_set_bytes=Gi), pod_stats("small")])
     decision = node.step(0)
     assert (decision.reason.code, decision.conditions) == ("no-usage", ("DiskPressure",))
     assert node.evicted() == []

@@ -40,7 +40,7 @@ def random_usage(rng, name):
     disk = {"usedBytes": rng.choice([0, Mi, Mi, 2 * Mi])}
     return pod_stats(
         name,
-        memory_bytes=rng.choice([Mi, 2 * Mi]),
+        working_set_bytes=rng.choice([Mi, 2 * Mi]),
         containers=[{"name": "app", "rootfs": disk}],
         process_stats={"process_count": rng.choice([1, 2])},
         **{"ephemeral-storage": disk},

@@ -84,7 +84,7 @@ def test_each_rule_is_named_by_the_pods_that_it_separates(
 def test_a_reason_gives_the_figures_of_its_signal(signal, figures):
     stats = pod_stats(
         "web",
-        memory_bytes=1536 * Mi,
+        working_set_bytes=1536 * Mi,
         containers=[{"name": "app", "rootfs": {"usedBytes": 3 * Mi, "inodesUsed": 40}}],
         process_stats={"process_count": 7},
     )
@@ -128,7 +128,7 @@ def test_no_pods_no_candidates():
     ],
 )
 def test_which_stats_belong_to_a_pod(pod_uid, stats_uid, stats_name, matched):
-    stats = pod_stats("", memory_bytes=5, podRef={"name": stats_name, "uid": stats_uid})
+    stats = pod_stats("", working_set_bytes=5, podRef={"name": stats_name, "uid": stats_uid})
     (candidate,) = eviction.rank([pod(metadata={"uid": pod_uid})], summary(stats))
     assert candidate.measured.usage == (5 if matched else 0)
 
@@ -136,7 +136,7 @@ def test_which_stats_belong_to_a_pod(pod_uid, stats_uid, stats_name, matched):
 def test_a_name_that_the_stats_hold_twice_is_measured_alike_in_either_order():
     """A pod that is being replaced is listed beside its successor for a while."""
     old, new = (
-        pod_stats("", memory_bytes=n, podRef={"name": "web", "uid": str(n)}) for n in (1, 2)
+        pod_stats("", working_set_bytes=n, podRef={"name": "web", "uid": str(n)}) for n in (1, 2)
     )
     manifest = pod(metadata={"uid": None})
     (one,), (other,) = (eviction.rank([manifest], summary(*s)) for s in [(old, new), (new, old)])
@@ -196,7 +196,7 @@ def test_the_order_of_the_input_never_matters(rows, signal, random):
         pods.append(pod(uid, metadata={"name": f"p{name}"}, priority=priority, requests=requests))
         if usage is not None:
             app = {"name": "app", "rootfs": {"usedBytes": usage, "inodesUsed": usage}}
-            entry = pod_stats(str(uid), memory_bytes=usage, containers=[app])
+            entry = pod_stats(str(uid), working_set_bytes=usage, containers=[app])
             stats.append(entry | {"process_stats": {"process_count": usage}})
 
     def ranked():

@@ -103,7 +103,7 @@ def test_two_pods_with_one_uid_are_refused():
 
 def test_a_mirror_pod_has_the_cgroup_and_the_stats_of_its_static_pod():
     annotations = {f"kubernetes.io/config.{key}": "5eed" for key in ("mirror", "hash")}
-    stats = summary(pod_stats("", memory_bytes=7, podRef={"name": "web", "uid": "5eed"}))
+    stats = summary(pod_stats("", working_set_bytes=7, podRef={"name": "web", "uid": "5eed"}))
     result = explain([pod(metadata={"annotations": annotations})], NODE, summary=stats)
     assert result.pods[0].cgroup.path == "/kubepods/besteffort/pod5eed"
     assert result.ranking[0].measured.usage == 7

@@ -33,7 +33,7 @@ def test_a_pod():
 def test_each_signal_reads_what_was_given(signal, available, capacity, usage):
     web = pod(namespace="shop", containers=[container("main")])
     stats = summary(
-        pod_stats(web, memory_bytes=3, disk_bytes=4, processes=5),
+        pod_stats(web, working_set_bytes=3, used_disk_bytes=4, processes=5),
         available_memory_bytes="1Ki",
         available_disk_bytes=5,
         disk_bytes=9,
@@ -45,7 +45,10 @@ def test_each_signal_reads_what_was_given(signal, available, capacity, usage):
 
 
 def test_pressure_swap_and_time():
-    now, entry = FakeClock().wall_time(), pod_stats("web", swap_bytes="1Ki", pressure_percent=5)
+    now, entry = (
+        FakeClock().wall_time(),
+        pod_stats("web", swap_usage_bytes="1Ki", pressure_percent=5),
+    )
     stats = Summary.from_object(summary(entry, pressure_percent=70, wall_time=now))
     assert (stats.node.memory.pressure.full.avg10, stats.node.memory.time) == (70, now)
     assert (stats.pods[0].swap.usage_bytes, stats.pods[0].memory.pressure.full.avg60) == (1024, 5)
@@ -71,9 +74,9 @@ def test_topologies():
         (lambda: container(livenesProbe={}), "such as livenessProbe"),
         (lambda: pod(limits="1Gi"), "cpu=500m"),
         (lambda: pod(limits="cpu=1", containers=[]), "on each container"),
-        (lambda: pod_stats("web", memory="1Gi"), "memory_bytes"),
-        (lambda: pod_stats("web", disk="1Gi"), "memory_bytes"),
-        (lambda: pod_stats("web", memory_bytes="lots"), "memory_bytes: "),
+        (lambda: pod_stats("web", memory="1Gi"), "working_set_bytes"),
+        (lambda: pod_stats("web", disk="1Gi"), "working_set_bytes"),
+        (lambda: pod_stats("web", working_set_bytes="lots"), "working_set_bytes: "),
         (lambda: summary(available_memory="1Gi"), "available_memory_bytes"),
         (lambda: summary(available_memory_bytes="9Gi"), "which is 8Gi"),
         (lambda: summary(pressure_percent=101), "0 to 100"),

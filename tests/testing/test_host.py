@@ -79,7 +79,7 @@ def test_a_spoilt_file_stays_spoilt_and_doctor_finds_it(fake_host):
     limit = fake_host.cgroup / "kubepods/poduid-db/memory.max"
     assert limit.read_text() == "1073741824\n"
     limit.write_text("max\n")
-    fake_host.set_usage("db", memory_bytes=1)
+    fake_host.set_usage("db", working_set_bytes=1)
     assert [f.check for f in node.doctor(fake_host, pods=fake_host.pods).findings] == [
         "cgroup-value"
     ]
@@ -87,10 +87,15 @@ def test_a_spoilt_file_stays_spoilt_and_doctor_finds_it(fake_host):
 
 def test_usage_adds_up(each_fake_host):
     host = each_fake_host
-    host.add_pod(PODS[0], memory_bytes="600Mi"), host.add_pod(PODS[1], memory_bytes="100Mi")
-    host.set_usage("web", container="proxy", memory_bytes="20Mi", cache_bytes="1Gi", processes=3)
-    host.set_usage("web", cpu_time="2s", swap_bytes=4096, oom_kills=1)
-    host.set_usage(memory_bytes="1Gi", processes=50, pages_scanned=9)
+    (
+        host.add_pod(PODS[0], working_set_bytes="600Mi"),
+        host.add_pod(PODS[1], working_set_bytes="100Mi"),
+    )
+    host.set_usage(
+        "web", container="proxy", working_set_bytes="20Mi", cache_bytes="1Gi", processes=3
+    )
+    host.set_usage("web", cpu_time="2s", swap_usage_bytes=4096, oom_kills=1)
+    host.set_usage(working_set_bytes="1Gi", processes=50, pages_scanned=9)
     stats = cgroups.read_summary(host, pods=host.pods)
     db, web = stats.pods
     assert (db.name, db.memory.available_bytes) == ("db", 424 * Mi)
@@ -109,7 +114,7 @@ def test_usage_adds_up(each_fake_host):
 
 def test_a_monitor_evicts_until_the_pressure_has_gone(each_fake_host, fake_clock):
     host = each_fake_host
-    host.add_pod("small", memory_bytes="1Gi"), host.add_pod("big", memory_bytes="6Gi")
+    host.add_pod("small", working_set_bytes="1Gi"), host.add_pod("big", working_set_bytes="6Gi")
     monitor = eviction.Monitor(
         lambda: host.pods, host=host, evictor=lambda e: host.remove_pod(e.pod), clock=fake_clock
     )
@@ -120,7 +125,7 @@ def test_a_monitor_evicts_until_the_pressure_has_gone(each_fake_host, fake_clock
         return [each.pod.name for each in decision.evictions]
 
     assert victims() == []
-    host.set_usage(memory_bytes="1000Mi")
+    host.set_usage(working_set_bytes="1000Mi")
     assert [victims(), victims()] == [["big"], []]
     assert [stats.uid for stats in cgroups.read_summary(host).pods] == ["uid-small"]
 
@@ -149,7 +154,7 @@ def test_its_processes_are_its_pods_and_can_be_no_real_ones(each_fake_host):
 
 def test_a_host_that_is_emptied_is_as_new(each_fake_host):
     new = files(each_fake_host)
-    each_fake_host.add_pod(PODS[1], memory_bytes="1Gi")
+    each_fake_host.add_pod(PODS[1], working_set_bytes="1Gi")
     each_fake_host.remove_pod("default/web")
     assert files(each_fake_host) == new
 
@@ -165,7 +170,7 @@ def test_a_host_that_is_emptied_is_as_new(each_fake_host):
         (lambda host: host.remove_pod("db"), r"\(default/web\)"),
         (lambda host: host.set_usage("web", container="migrate"), "have finished"),
         (lambda host: host.set_usage(container="app"), "a pod too"),
-        (lambda host: host.set_usage(memory_bytes=-1), "memory_bytes: "),
+        (lambda host: host.set_usage(working_set_bytes=-1), "working_set_bytes: "),
         (lambda host: host.set_usage(processes=10**9), "processes: "),
         (lambda host: FakeHost(host.root), "an empty or new directory"),
         (lambda host: FakeHost(host.root / "x", topology="0 1"), "topology: "),

@@ -336,7 +336,7 @@ def doubles(directory: Path) -> None:
     clocks: list[Clock] = [time, clock]
     pleg.RelistHealth(clock=clocks[0])
     web = testing.pod("web", requests={"cpu": 0.5, "memory": "1Gi"})
-    assert_type(testing.summary(testing.pod_stats(web, memory_bytes="2Gi")), dict[str, Any])
+    assert_type(testing.summary(testing.pod_stats(web, working_set_bytes="2Gi")), dict[str, Any])
     assert_type(testing.topology(), cpumanager.Topology)
     testing.FakeHost(directory, memory_bytes="4Gi", driver="systemd").add_pod(web)
     with testing.FakeRuntime(clock=clock, timeout="1m") as fake:

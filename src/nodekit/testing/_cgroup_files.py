@@ -83,9 +83,9 @@ def _on_v2(path: str, group: Group, load: Load, online: str) -> dict[str, str]:
         **group.settings,
         "cpuset.cpus.effective": group.settings.get("cpuset.cpus") or online,
         "cpu.stat": _counters(usage_usec=load.cpu_ns // 1000),
-        "memory.current": str(load.memory_bytes + load.cache_bytes),
+        "memory.current": str(load.working_set_bytes + load.cache_bytes),
         "memory.stat": _counters(
-            anon=load.memory_bytes,
+            anon=load.working_set_bytes,
             file=load.cache_bytes,
             inactive_file=load.cache_bytes,
             active_file=0,
@@ -93,7 +93,7 @@ def _on_v2(path: str, group: Group, load: Load, online: str) -> dict[str, str]:
         ),
         "memory.events": _counters(oom_kill=load.oom_kills),
         "memory.pressure": f"some {averages} total=0\nfull {averages} total=0",
-        "memory.swap.current": str(load.swap_bytes),
+        "memory.swap.current": str(load.swap_usage_bytes),
         "pids.current": str(load.processes),
     }
     if not path:
@@ -111,10 +111,10 @@ def _on_v1(path: str, group: Group, load: Load, online: str) -> dict[str, str]:
         **group.settings,
         "cpu.stat": _counters(nr_periods=0, nr_throttled=0, throttled_time=0),
         "cpuacct.usage": str(load.cpu_ns),
-        "memory.usage_in_bytes": str(load.memory_bytes + load.cache_bytes),
+        "memory.usage_in_bytes": str(load.working_set_bytes + load.cache_bytes),
         "memory.stat": _counters(
-            total_rss=load.memory_bytes,
-            total_swap=load.swap_bytes,
+            total_rss=load.working_set_bytes,
+            total_swap=load.swap_usage_bytes,
             total_inactive_file=load.cache_bytes,
             total_active_file=0,
         ),

@@ -87,17 +87,17 @@ class FakeHost(Host):
         """The running pods, with their containers' ids, as the kubelet would serve them."""
         return self._disk.world.pods
 
-    def add_pod(self, pod: object, *, memory_bytes: QuantityLike = 0) -> Pod:
+    def add_pod(self, pod: object, *, working_set_bytes: QuantityLike = 0) -> Pod:
         """Admit and start a pod, or `pod(name)`, with one process in each container.
 
-        `memory_bytes` is its first container's working set. Init containers have finished.
+        `working_set_bytes` is its first container's working set. Init containers have finished.
 
         Raises:
             NodekitError: With the code `rejected`, if the kubelet would refuse it or would
                 preempt for it. Nothing has changed then.
         """
         new = Pod.from_object(_pods.pod(pod) if isinstance(pod, str) else pod)
-        load = Load(memory_bytes=size(memory_bytes, "memory_bytes"), processes=1)
+        load = Load(working_set_bytes=size(working_set_bytes, "working_set_bytes"), processes=1)
         with self._disk.lock:
             world, before = self._disk.world, self._disk.world.explanation
             world = world.running([*world.pods, new], before.node, before.cpu_state)
@@ -117,9 +117,9 @@ class FakeHost(Host):
         pod: object = None,
         *,
         container: str | None = None,
-        memory_bytes: QuantityLike | None = None,
+        working_set_bytes: QuantityLike | None = None,
         cache_bytes: QuantityLike | None = None,
-        swap_bytes: QuantityLike | None = None,
+        swap_usage_bytes: QuantityLike | None = None,
         cpu_time: DurationLike | None = None,
         processes: int | None = None,
         pages_scanned: int | None = None,
@@ -131,9 +131,9 @@ class FakeHost(Host):
         Args:
             pod: The pod or its name. Without one, this is what runs outside all pods.
             container: By default, the pod's first.
-            memory_bytes: The working set.
+            working_set_bytes: The working set.
             cache_bytes: Inactive page cache, which is usage but not working set.
-            swap_bytes: Swap in use.
+            swap_usage_bytes: Swap in use.
             cpu_time: All the CPU time so far.
             processes: How many there are.
             pages_scanned: How many pages reclaim has looked at so far.
@@ -142,9 +142,9 @@ class FakeHost(Host):
                 Each cgroup above shows the highest figure below it.
         """
         counts = {
-            "memory_bytes": memory_bytes,
+            "working_set_bytes": working_set_bytes,
             "cache_bytes": cache_bytes,
-            "swap_bytes": swap_bytes,
+            "swap_usage_bytes": swap_usage_bytes,
             "processes": processes,
             "pages_scanned": pages_scanned,
             "oom_kills": oom_kills,

@@ -7,9 +7,9 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Load:
-    memory_bytes: int = 0
+    working_set_bytes: int = 0
     cache_bytes: int = 0
-    swap_bytes: int = 0
+    swap_usage_bytes: int = 0
     cpu_ns: int = 0
     processes: int = 0
     pages_scanned: int = 0

@@ -43,10 +43,10 @@ def topology_files(topology: Topology) -> dict[str, str]:
 def proc_files(machine: Machine, load: Load) -> dict[str, str]:
     sizes = {
         "MemTotal": machine.memory_bytes,
-        "MemFree": machine.memory_bytes - load.memory_bytes - load.cache_bytes,
-        "MemAvailable": machine.memory_bytes - load.memory_bytes,
+        "MemFree": machine.memory_bytes - load.working_set_bytes - load.cache_bytes,
+        "MemAvailable": machine.memory_bytes - load.working_set_bytes,
         "SwapTotal": machine.swap_bytes,
-        "SwapFree": machine.swap_bytes - load.swap_bytes,
+        "SwapFree": machine.swap_bytes - load.swap_usage_bytes,
     }
     return {
         "proc/meminfo": "\n".join(f"{key}: {max(n, 0) // 1024} kB" for key, n in sizes.items()),

@@ -19,9 +19,9 @@ _RAW_FIELDS |= {"ephemeral-storage", "process_stats", "network"}
 def pod_stats(
     pod: object,
     *,
-    memory_bytes: QuantityLike = 0,
-    swap_bytes: QuantityLike | None = None,
-    disk_bytes: QuantityLike | None = None,
+    working_set_bytes: QuantityLike = 0,
+    swap_usage_bytes: QuantityLike | None = None,
+    used_disk_bytes: QuantityLike | None = None,
     processes: int | None = None,
     pressure_percent: float | None = None,
     **fields: object,
@@ -30,28 +30,31 @@ def pod_stats(
 
     Args:
         pod: The pod, or the name that was given to `pod()`.
-        memory_bytes: Its working set.
-        swap_bytes: The swap that it uses.
-        disk_bytes: The size of its first container's writable layer, which is all its disk use.
+        working_set_bytes: Its working set.
+        swap_usage_bytes: The swap that it uses.
+        used_disk_bytes: The size of its first container's writable layer, which is all its disk use.
         processes: How many it has.
         pressure_percent: The share of time in which all its tasks stall on memory.
         **fields: Parts of the entry as the kubelet writes them, such as `volume`. They win.
     """
     for name, part in fields.items():
         if name not in _RAW_FIELDS or not isinstance(part, Mapping | list | None):
-            raise expected("an option such as memory_bytes, or a part of a pod's stats", name)
+            raise expected("an option such as working_set_bytes, or a part of a pod's stats", name)
     if isinstance(pod, str):
         reference, first = {"name": pod, "namespace": "default", "uid": uid_for(pod)}, "app"
     else:
         known = Pod.from_object(pod)
         reference = {"name": known.name, "namespace": known.namespace, "uid": known.uid}
         first = known.containers[0].name
-    memory = {"workingSetBytes": size(memory_bytes, "memory_bytes"), **_psi(pressure_percent)}
+    memory = {
+        "workingSetBytes": size(working_set_bytes, "working_set_bytes"),
+        **_psi(pressure_percent),
+    }
     entry: dict[str, object] = {"podRef": reference, "memory": memory}
-    if swap_bytes is not None:
-        entry["swap"] = {"swapUsageBytes": size(swap_bytes, "swap_bytes")}
-    if disk_bytes is not None:
-        used = size(disk_bytes, "disk_bytes")
+    if swap_usage_bytes is not None:
+        entry["swap"] = {"swapUsageBytes": size(swap_usage_bytes, "swap_usage_bytes")}
+    if used_disk_bytes is not None:
+        used = size(used_disk_bytes, "used_disk_bytes")
         entry["containers"] = [{"name": first, "rootfs": {"usedBytes": used}}]
         entry["ephemeral-storage"] = {"usedBytes": used}
     if processes is not None:
@@ -106,7 +109,7 @@ def summary(
     for name in working_sets:
         if "_" in name:  # No pod's name has one.
             raise expected("a pod's name, or an option such as available_memory_bytes", name)
-    named = (pod_stats(name, memory_bytes=used) for name, used in working_sets.items())
+    named = (pod_stats(name, working_set_bytes=used) for name, used in working_sets.items())
     return {"node": node, "pods": [*entries, *named]}
 
 
