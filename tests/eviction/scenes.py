@@ -29,6 +29,7 @@ def reading(memory=4 * Gi, *, disk=50 * Gi, pids=900, at=None, pods=USAGE, swap=
     )
     stats["node"]["memory"] |= extra
     stats["node"]["swap"] = swap
+    stats["node"].pop("runtime", None)  # So that imagefs is a signal that is not observed.
     return stats
 
 

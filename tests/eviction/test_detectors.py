@@ -4,9 +4,12 @@ import json
 
 import pytest
 
+from nodekit import ParseError
 from nodekit.eviction import (
     Detector,
+    EvictionManager,
     FastestGrowth,
+    Settings,
     highest_pressure,
     pressure_above,
     pressure_rising,
@@ -225,3 +228,39 @@ def test_an_eviction_that_follows_reclaim_pauses_detectors_too():
     asked = node.decide(PODS, reading(disk=0), now=0)
     assert victims(node.finish(asked, reading(disk=0))) == ["big"]
     assert [now for now in (1, 14, 15) if node.decide(PODS, reading(), now=now).evictions] == [15]
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        Detector("check", lambda stats: stats.nope),
+        Detector("confirm", ALWAYS.check, confirm=lambda history: history.nope),
+        Detector("key", ALWAYS.check, order=[lambda usage: usage.nope]),
+    ],
+)
+def test_a_strict_manager_raises_what_another_notes(broken):
+    settings = Settings(detectors=[broken])
+    assert EvictionManager(settings).decide(PODS, reading(), now=0).notes
+    with pytest.raises(AttributeError, match="nope"):
+        EvictionManager(settings, strict=True).decide(PODS, reading(), now=0)
+
+
+def test_a_strict_manager_catches_a_misspelt_name():
+    strict = EvictionManager(strict=True)
+    for sound in (summary(big=1), summary(big=1, small=1, gone=1)):
+        assert strict.decide(PODS, sound, now=0).reason.code == "no-pressure"
+    with pytest.raises(ParseError, match=r"default/small.*default/smal'"):
+        strict.decide(PODS, summary(big=1, smal=1), now=0)
+
+
+@pytest.mark.parametrize(
+    ("scans", "code", "says"), [(0, "detector-waiting", "not confirmed"), (5, "detector", "99")]
+)
+def test_pressure_waits_for_its_duration_and_then_for_reclaim(scans, code, says):
+    node = manager(detectors=[pressure_above()])
+    early, late = (
+        node.decide(PODS, summary(big=1, pressure_percent=99, pages_scanned=n), now=now).reason
+        for now, n in [(0, 0), (30, scans)]
+    )
+    assert "too soon" in str(early)
+    assert (late.code, says in str(late)) == (code, True)

@@ -59,6 +59,12 @@ def test_which_of_several_due_thresholds_is_acted_on(thresholds, starved, grace)
     ("pods", "readings", "code", "says"),
     [
         (PODS, [reading()], "no-pressure", "no threshold is met"),
+        (
+            PODS,
+            [{"node": {}}] * 2,
+            "no-pressure",
+            "no threshold is known to be met; not observed: memory.available",
+        ),
         (PODS, [None], "no-stats", "the stats could not be read, so nothing changes"),
         (
             PODS,
@@ -81,7 +87,14 @@ def test_which_of_several_due_thresholds_is_acted_on(thresholds, starved, grace)
             "memory.available<100Mi: 40Mi short, met for 0s, but no pod may be evicted",
         ),
     ],
-    ids=["enough left", "no stats", "inside the grace period", "an old reading", "no pods"],
+    ids=[
+        "enough left",
+        "not observed",
+        "no stats",
+        "inside the grace period",
+        "an old reading",
+        "no pods",
+    ],
 )
 def test_a_pass_that_evicts_nobody_says_why(pods, readings, code, says):
     node = manager(HARD, SOFT)

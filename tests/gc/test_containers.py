@@ -184,7 +184,7 @@ def test_a_plan_prints_safely_and_is_json():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: gc.plan_containers([], wall_time=5), "now: expected a datetime"),
+        (lambda: gc.plan_containers([], wall_time=5), "wall_time: expected a datetime"),
         (lambda: gc.plan_containers([], wall_time=NOW.replace(tzinfo=None)), "with a zone"),
         (lambda: gc.plan_containers(WEB, wall_time=NOW), "inventory: expected InspectedPods"),
         (lambda: gc.plan_containers([], wall_time=NOW, settings={}), "settings: expected"),

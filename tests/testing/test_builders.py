@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from nodekit import ParseError, Pod, Summary, eviction
+from nodekit import ParseError, Pod, Summary, Threshold, eviction
 from nodekit.cpumanager import synthetic_topology
+from nodekit.manifests._priority import PriorityClasses
 from nodekit.testing import FakeClock, container, pod, pod_stats, sidecar, summary, topology
 
 
@@ -79,6 +80,10 @@ def test_topologies():
         (lambda: pod_stats("web", working_set_bytes="lots"), "working_set_bytes: "),
         (lambda: summary(available_memory="1Gi"), "available_memory_bytes"),
         (lambda: summary(available_memory_bytes="9Gi"), "which is 8Gi"),
+        (lambda: summary(memory_bytes="4Gi"), "available_memory_bytes too"),
+        (lambda: summary(disk_bytes="4Gi"), "available_disk_bytes too"),
+        (lambda: summary(max_pids=9), "available_pids too"),
+        (lambda: pod_stats("web", memory_bytes="1Gi"), "working_set_bytes"),
         (lambda: summary(pressure_percent=101), "0 to 100"),
         (lambda: topology(8), "cores: "),
         (lambda: topology("0-1 1-2"), "cores: .* exactly once"),
@@ -90,3 +95,31 @@ def test_topologies():
 def test_a_slip_is_refused(call, says):
     with pytest.raises(ParseError, match=says):
         call()
+
+
+@pytest.mark.parametrize(
+    ("signal", "option"),
+    [
+        ("allocatableMemory.available", "available_allocatable_bytes"),
+        ("imagefs.available", "available_disk_bytes"),
+        ("imagefs.available", "available_image_disk_bytes"),
+    ],
+)
+def test_a_summary_can_starve(signal, option):
+    manager = eviction.EvictionManager(eviction.Settings(thresholds=[Threshold(signal, "15%")]))
+    assert manager.decide([pod()], summary(web="1Gi", **{option: "1Mi"}), now=0).starved == signal
+
+
+def test_images_may_have_a_disk_of_their_own():
+    assert eviction.detect_layout(summary(available_disk_bytes=1)) is eviction.Layout.SINGLE
+    two = summary(available_disk_bytes=1, available_image_disk_bytes=1)
+    assert eviction.detect_layout(two) is eviction.Layout.IMAGEFS
+
+
+@pytest.mark.parametrize("name", ["system-node-critical", "system-cluster-critical"])
+def test_a_built_in_class_gives_the_priority_that_a_manifest_gets(name):
+    built = Pod.from_object(pod(priorityClassName=name))
+    resolved = PriorityClasses().resolve(
+        Pod.from_object(pod(priorityClassName=name, priority=None))
+    )
+    assert (built.is_critical, built.priority) == (True, resolved.priority)

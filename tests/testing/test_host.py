@@ -1,7 +1,9 @@
+import json
+
 import attrs
 import pytest
 
-from nodekit import NodekitError, cgroups, cpumanager, eviction, node, qos
+from nodekit import NodekitError, Pod, cgroups, config, cpumanager, eviction, node, qos
 from nodekit.testing import FakeHost, container, pod, sidecar, topology
 from tests.builders import Gi, Mi
 
@@ -185,3 +187,29 @@ def test_a_refusal_changes_nothing(fake_host, call, says):
     with pytest.raises(NodekitError, match=says):
         call(fake_host)
     assert (files(fake_host), fake_host.pods) == before
+
+
+def test_a_runtime_takes_the_ids_of_the_host_until_a_restart(fake_host, fake_runtime):
+    web = fake_host.add_pod(PODS[1])
+    ids = fake_runtime.start_pod(web)
+    assert (ids["app"], ids["proxy"]) == (web.container("app").id, web.container("proxy").id)
+    fake_runtime.remove_container(ids["app"])
+    assert fake_runtime.start_container(web) != ids["app"]
+
+
+def test_the_pods_can_be_written_as_json(fake_host):
+    for each in [*PODS, "plain"]:
+        fake_host.add_pod(each)
+    fake_host.remove_pod("db")
+    items = json.loads(json.dumps(fake_host.pod_list()))["items"]
+    assert list(map(Pod.from_object, items)) == fake_host.pods
+    fake_host.add_pod(Pod.from_object(pod("value")))
+    with pytest.raises(NodekitError, match="a name or a mapping"):
+        fake_host.pod_list()
+
+
+def test_a_monitor_is_given_the_thresholds_of_the_host(tmp_path):
+    host = FakeHost(tmp_path, config={"evictionHard": {"memory.available": "1Gi"}})
+    host.add_pod("web", working_set_bytes="7500Mi")
+    settings = config.load(host.root / "var/lib/kubelet/config.yaml").eviction
+    assert eviction.Monitor(lambda: host.pods, host=host, settings=settings).step().evictions

@@ -117,3 +117,59 @@ def test_images_fill_the_disk_and_collection_frees_it():
 def test_a_slip_is_refused(fake_runtime, call, says):
     with pytest.raises(NodekitError, match=says):
         call(fake_runtime, fake_runtime.start_container("web"))
+
+
+SHOP = pod("web", namespace="shop")
+
+
+@pytest.mark.parametrize("on", ["web", "shop/web", SHOP])
+@pytest.mark.parametrize("call", ["inspect_pod", "stop_container", "stop_sandbox"])
+def test_a_fault_on_a_pod_covers_all_of_it_and_no_other(fake_runtime, call, on):
+    fake_runtime.start_pod(SHOP), fake_runtime.start_pod("db")
+    web, db = (
+        {"stop_container": p.containers[0].id, "stop_sandbox": p.sandboxes[0].id}.get(call, p)
+        for p in fake_runtime.list_pods()
+    )
+    fake_runtime.fail(call, on=on)
+    getattr(fake_runtime, call)(db)
+    with pytest.raises(RuntimeCallError, match="down"):
+        getattr(fake_runtime, call)(web)
+
+
+def test_a_fault_on_a_tag_covers_the_id(fake_runtime):
+    image = fake_runtime.add_image("app:latest")
+    fake_runtime.fail("remove_image", on="app:latest")
+    with pytest.raises(RuntimeCallError, match="down"):
+        fake_runtime.remove_image(image.id)
+
+
+@pytest.mark.parametrize(("call", "on"), [("list_pods", "web"), ("remove_image", SHOP)])
+def test_a_fault_that_could_never_fire_is_refused(fake_runtime, call, on):
+    with pytest.raises(NodekitError, match="on: expected"):
+        fake_runtime.fail(call, on=on)
+
+
+def test_a_name_means_the_pod_that_is_held(fake_runtime):
+    fake_runtime.exit_container("fake://" + fake_runtime.start_container(SHOP))
+    assert fake_runtime.container_status(fake_runtime.start_container("web")).restart_count == 1
+    fake_runtime.start_pod("default/web")
+    assert [each.namespace for each in fake_runtime.pods] == ["shop", "default"]
+    with pytest.raises(NodekitError, match="only one pod"):
+        fake_runtime.start_container("web")
+
+
+@pytest.mark.parametrize(
+    "slow_down",
+    [
+        pytest.param(lambda runtime: runtime.hang("exec"), id="a hang"),
+        pytest.param(lambda runtime: runtime.delay("exec", by="10m"), id="a long delay"),
+        pytest.param(lambda runtime: runtime.delay("exec", by=2), id="delay and duration add up"),
+    ],
+)
+def test_exec_keeps_its_timeout(fake_runtime, slow_down):
+    app = fake_runtime.start_container("web")
+    fake_runtime.set_command(["x"], duration=2)
+    slow_down(fake_runtime)
+    with pytest.raises(RuntimeCallError, match="no answer within 3s") as caught:
+        fake_runtime.exec(app, ["x"], timeout=3)
+    assert (caught.value.code, fake_runtime.clock.now) == ("timeout", 3)

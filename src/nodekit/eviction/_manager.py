@@ -54,14 +54,20 @@ class EvictionManager:
 
     Where the kubelet picks among thresholds at random, this takes memory first, and then hard
     before soft. One thread at a time may call `decide`.
+
+    Args:
+        settings: The thresholds, detectors and rules.
+        strict: For tests. `decide` raises what a detector or sort key raises, where it would
+            note it and go on. It also raises if a pod has no stats while some stats have no pod.
     """
 
-    def __init__(self, settings: Settings | None = None) -> None:
+    def __init__(self, settings: Settings | None = None, *, strict: bool = False) -> None:
+        self._strict = strict
         self.settings = settings_or(Settings(), settings)
         self._layout = self.settings.layout
         self._is_first_pass, self._now = True, 0.0
         self._thresholds = ThresholdTimers()
-        self._detectors = DetectorTimers(self.settings.detectors)
+        self._detectors = DetectorTimers(self.settings.detectors, strict=strict)
         self._growth = FastestGrowth()
         self._last_seen: dict[Condition, float] = {}
         self._conditions: tuple[Condition, ...] = ()
@@ -90,6 +96,8 @@ class EvictionManager:
             self._detectors.forget()
             reason = Reason("no-stats", "the stats could not be read, so nothing changes")
             return Decision(reason=reason, conditions=self._conditions)
+        if self._strict:
+            _require_matching_names(active, stats)
         if self._layout is None and stats.node.node_fs and stats.node.image_fs:
             self._layout = detect_layout(stats)
         self._now = now
@@ -105,7 +113,7 @@ class EvictionManager:
         self._report([*met, *(detector.ranks_by for detector in self._detectors.active)], now)
 
         quiet = Decision(
-            reason=_why_quiet(found, self._detectors.active),
+            reason=_why_quiet(found, self._detectors, self.settings),
             notes=tuple(failures),
             conditions=self._conditions,
             thresholds=tuple(found),
@@ -192,6 +200,8 @@ class EvictionManager:
         try:
             ranking = rank(pods, stats, order=keys, **options)
         except Exception as error:  # A faulty key must not leave the node unprotected.
+            if self._strict:
+                raise
             ranking = rank(pods, stats, **options)
             sentence = "a sort key raised {error}, so the default order is used"
             note = Reason("order-failed", sentence, error=repr(error))
@@ -236,15 +246,34 @@ def _threshold_cause(status: ThresholdStatus) -> _Cause:
     return _Cause(threshold.signal, threshold.is_hard, reason, threshold_sentence(status))
 
 
-def _why_quiet(found: Sequence[ThresholdStatus], detectors: Sequence[Detector]) -> Reason:
+def _require_matching_names(pods: Sequence[Pod], stats: Summary) -> None:
+    pairs = pair_with_stats(pods, stats)
+    paired = {usage.uid or usage.name for _, usage in pairs if usage}
+    strays = [each for each in stats.pods if (each.uid or each.name) not in paired]
+    if strays and (bare := [pod.full_name for pod, usage in pairs if usage is None]):
+        what = f"the stats of {', '.join(bare)}, with the same UID"
+        raise expected(what, f"{strays[0].namespace}/{strays[0].name}", code="unknown-pod")
+
+
+def _why_quiet(
+    found: Sequence[ThresholdStatus], detectors: DetectorTimers, settings: Settings
+) -> Reason:
     if stale := [each for each in found if each.is_due]:
         return Reason("stale-stats", "{due}, but the reading is no newer than the last", due=stale)
     if waiting := [each for each in found if each.met_for is not None]:
         return Reason(
             "grace-period", "{waiting}, which is inside the grace period", waiting=waiting
         )
-    if names := [detector.name for detector in detectors]:
+    if names := [detector.name for detector in detectors.unconfirmed]:
+        sentence = "{names} found something, but it is not confirmed"
+        return Reason("detector-waiting", sentence, names=names)
+    if names := [detector.name for detector in detectors.active]:
         return Reason(
             "detector-waiting", "{names} found something, but it is too soon to act", names=names
         )
+    # Few nodes report containerfs, and its derived thresholds only mirror another disk's.
+    unseen = {each.threshold.signal for each in found if each.observation is None}
+    if unknown := sorted(unseen & {each.signal for each in settings.thresholds}):
+        sentence = "no threshold is known to be met; not observed: {unknown}"
+        return Reason("no-pressure", sentence, unknown=unknown)
     return Reason("no-pressure", "no threshold is met")

@@ -52,11 +52,13 @@ class ThresholdTimers:
 
 
 class DetectorTimers:
-    def __init__(self, detectors: Sequence[Detector]) -> None:
-        self._detectors = detectors
+    def __init__(self, detectors: Sequence[Detector], *, strict: bool) -> None:
+        self._detectors, self._strict = detectors, strict
         self._history: deque[Reading] = deque()
         self._since: dict[int, float] = {}
         self.last_eviction: float | None = None
+        self.unconfirmed: list[Detector] = []
+        """Those that only their `confirm` held back in the last pass."""
 
     @property
     def active(self) -> list[Detector]:
@@ -80,13 +82,20 @@ class DetectorTimers:
             self._history.popleft()
 
         since, self._since, firing = self._since, {}, []
+        self.unconfirmed = []
         for index, detector in enumerate(self._detectors):
             try:
                 if what := detector.check(summary):
                     self._since[index] = since.get(index, now)
-                    if not is_stale and self._is_due(detector, self._since[index], now):
+                    if is_stale or not self._is_due(detector, self._since[index], now):
+                        continue
+                    if detector.confirm is None or detector.confirm(tuple(self._history)):
                         firing.append((detector, what))
+                    else:
+                        self.unconfirmed.append(detector)
             except Exception as error:
+                if self._strict:
+                    raise
                 sentence = "the detector {name} raised {error}"
                 failures.append(
                     Reason("detector-failed", sentence, name=detector.name, error=repr(error))
@@ -96,9 +105,7 @@ class DetectorTimers:
     def _is_due(self, detector: Detector, since: float, now: float) -> bool:
         last = self.last_eviction
         is_resting = last is not None and _elapsed(last, now) < detector.pause.seconds
-        if is_resting or _elapsed(since, now) < detector.duration.seconds:
-            return False
-        return detector.confirm is None or detector.confirm(tuple(self._history))
+        return not is_resting and _elapsed(since, now) >= detector.duration.seconds
 
 
 def _time_of(node: NodeStats) -> datetime | None:

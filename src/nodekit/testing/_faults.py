@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import attrs
 
 from nodekit._clock import Clock
+from nodekit._duration import Duration
 from nodekit.runtime._errors import RuntimeCallError
 
 
@@ -24,15 +26,19 @@ class Call(NamedTuple):
 @attrs.define(kw_only=True, eq=False)
 class Rule:
     name: str | None
-    subjects: tuple[str, ...]
+    on: str | None
     hook: Callable[[Call], object] | None = None
     seconds: float = 0
     hangs: bool = False
     error: Callable[[], BaseException] | None = None
     times: float = float("inf")
 
-    def covers(self, call: Call) -> bool:
-        return self.name in (None, call.name) and call.subject in (self.subjects or [call.subject])
+    def covers(self, call: Call, names: Collection[str]) -> bool:
+        return self.name in (None, call.name) and self.on in (None, call.subject, *names)
+
+
+def timed_out(limit: float) -> RuntimeCallError:
+    return RuntimeCallError(f"no answer within {Duration(limit)}", code="timeout")
 
 
 class Faults:
@@ -60,21 +66,29 @@ class Faults:
                 raise RuntimeCallError(f"{len(self._hung)} calls hang, not {count}", code="timeout")
             return list(self._hung)
 
-    def meet(self, call: Call) -> None:
-        """Return if the call is to be answered."""
+    def meet(self, call: Call, names: Collection[str] = (), limit: float = math.inf) -> float:
+        """Return how long the call was delayed, if it is to be answered.
+
+        `names` are what else its subject goes by, and `limit` is its own timeout.
+        """
         for rule in tuple(self._rules):
-            if rule.hook and rule.covers(call):
+            if rule.hook and rule.covers(call, names):
                 rule.hook(call)
         with self._changed:
             self.calls.append(call)
-            rules = [rule for rule in self._rules if rule.covers(call)]
-            self._clock.sleep(sum(rule.seconds for rule in rules))
-            if any(rule.hangs for rule in rules):
+            rules = [rule for rule in self._rules if rule.covers(call, names)]
+            seconds, hangs = sum(rule.seconds for rule in rules), any(rule.hangs for rule in rules)
+            if seconds > limit or (hangs and limit < math.inf):
+                self._clock.sleep(limit)
+                raise timed_out(limit)
+            self._clock.sleep(seconds)
+            if hangs:
                 self._hang(call)
             for rule in self._rules:
-                if rule.error and rule.times and rule.covers(call):
+                if rule.error and rule.times and rule.covers(call, names):
                     rule.times -= 1
                     raise rule.error()
+        return seconds
 
     def _hang(self, call: Call) -> None:
         self._hung.append(call)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from nodekit._errors import expected
+from nodekit._pod import Pod
 from nodekit.runtime._values import (
     InspectedContainer,
     InspectedPod,
@@ -37,6 +38,17 @@ def hold(pod: InspectedPod | ListedPod) -> Holding:
         ListedContainer(s.id, State.RUNNING if s.ready else State.EXITED) for s in pod.sandboxes
     )
     return Holding(pod, ListedPod(pod.uid, containers, sandboxes, pod.namespace, pod.name))
+
+
+def names(pod: InspectedPod | ListedPod) -> tuple[str, ...]:
+    """All that a test may call a pod."""
+    return pod.uid, pod.name, f"{pod.namespace}/{pod.name}"
+
+
+def name_for(pod: object) -> str:
+    if isinstance(pod, str):
+        return pod
+    return pod.uid if isinstance(pod, ListedPod | InspectedPod) else Pod.from_object(pod).uid
 
 
 def _inspected(pod: ListedPod) -> InspectedPod:

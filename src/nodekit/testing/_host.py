@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Mapping
@@ -33,6 +34,8 @@ class _Disk:
 
     def __init__(self, root: Path, world: World) -> None:
         self.lock, self._mirror = threading.RLock(), Mirror(root)
+        self.sources: dict[str, object] = {}
+        """Each pod as it was given, by UID."""
         self.show(world)
 
     def show(self, world: World) -> None:
@@ -87,6 +90,16 @@ class FakeHost(Host):
         """The running pods, with their containers' ids, as the kubelet would serve them."""
         return self._disk.world.pods
 
+    def pod_list(self) -> dict[str, Any]:
+        """Return `pods` as the kubelet's `/pods` would, ready for JSON.
+
+        Raises:
+            ParseError: If a pod was added as an object, and not as a name or a mapping.
+        """
+        with self._disk.lock:
+            items = [_pods.as_served(self._disk.sources[each.uid], each) for each in self.pods]
+        return {"apiVersion": "v1", "kind": "PodList", "items": items}
+
     def add_pod(self, pod: object, *, working_set_bytes: QuantityLike = 0) -> Pod:
         """Admit and start a pod, or `pod(name)`, with one process in each container.
 
@@ -96,13 +109,15 @@ class FakeHost(Host):
             NodekitError: With the code `rejected`, if the kubelet would refuse it or would
                 preempt for it. Nothing has changed then.
         """
-        new = Pod.from_object(_pods.pod(pod) if isinstance(pod, str) else pod)
+        source = _pods.pod(pod) if isinstance(pod, str) else pod
+        new = Pod.from_object(source)
         load = Load(working_set_bytes=size(working_set_bytes, "working_set_bytes"), processes=1)
         with self._disk.lock:
             world, before = self._disk.world, self._disk.world.explanation
             world = world.running([*world.pods, new], before.node, before.cpu_state)
             started = next(each for each in world.pods if each.uid == new.uid)
             self._disk.show(world.loaded(str(started.containers[0].id), load))
+            self._disk.sources[new.uid] = copy.deepcopy(source) if type(source) is dict else source
         return started
 
     def remove_pod(self, pod: object) -> None:

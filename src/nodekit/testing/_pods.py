@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from nodekit._errors import expected
-from nodekit._pod.pod import _derive_uid
+from nodekit._pod import Pod
+from nodekit._pod.pod import CRITICAL_PRIORITY, _derive_uid
 from nodekit._support.spelling import closest
 from nodekit.manifests._schema import CONTAINER, POD_SPEC, Level
 
 Amounts: TypeAlias = str | Mapping[str, str | int | float]
+
+_PRIORITIES = {
+    "system-cluster-critical": CRITICAL_PRIORITY,
+    "system-node-critical": CRITICAL_PRIORITY + 1000,
+}
 
 
 def container(
@@ -58,11 +65,14 @@ def pod(
         labels: Its labels.
         metadata: More of its metadata, such as `annotations` or another `uid`.
         status: Its status.
-        **spec: Fields of its spec. `containers` takes the place of `app`.
+        **spec: Fields of its spec. `containers` takes the place of `app`. The two built-in
+            values of `priorityClassName` set `priority`; with any other, give that too.
     """
     _check_names(spec, POD_SPEC, "a pod's spec")
     if "containers" in spec and (requests or limits):
         raise expected("them on each container, since `containers` is given", requests or limits)
+    if priority := _PRIORITIES.get(str(spec.get("priorityClassName"))):
+        spec.setdefault("priority", priority)
     own: dict[str, object] = {"name": name, "uid": uid_for(name, namespace or "default")}
     own |= {"namespace": namespace} if namespace else {}
     own |= {"labels": dict(labels)} if labels else {}
@@ -73,6 +83,31 @@ def pod(
         "spec": {"containers": [container(requests=requests, limits=limits)], **spec},
         "status": dict(status or {}),
     }
+
+
+def as_served(source: object, started: Pod) -> dict[str, Any]:
+    """Return a pod's document with what starting it gave it: a UID, a phase and container ids."""
+    if not isinstance(source, Mapping):
+        raise expected("a pod that was added as a name or a mapping", started.full_name)
+    served = copy.deepcopy(dict(source))
+    served["metadata"] = {**(served.get("metadata") or {}), "uid": started.declared_uid}
+    status = served["status"] = {**(served.get("status") or {}), "phase": started.phase}
+    kinds = {
+        "initContainerStatuses": started.init_containers,
+        "containerStatuses": started.containers,
+    }
+    for key, containers in kinds.items():
+        given = {each.get("name"): each for each in status.get(key) or ()}
+        status[key] = [
+            {
+                **given.get(each.name, {}),
+                "name": each.name,
+                "containerID": f"containerd://{each.id}",
+            }
+            for each in containers
+            if each.id
+        ]
+    return served
 
 
 def uid_for(name: str, namespace: str = "default") -> str:

@@ -14,6 +14,12 @@ from nodekit.testing._pods import uid_for
 
 _RAW_FIELDS = {"podRef", "cpu", "memory", "swap", "io", "containers", "volume"}
 _RAW_FIELDS |= {"ephemeral-storage", "process_stats", "network"}
+_CAPACITIES = {
+    "memory_bytes": "8Gi",
+    "disk_bytes": "100Gi",
+    "image_disk_bytes": "200Gi",
+    "max_pids": "32768",
+}
 
 
 def pod_stats(
@@ -32,14 +38,14 @@ def pod_stats(
         pod: The pod, or the name that was given to `pod()`.
         working_set_bytes: Its working set.
         swap_usage_bytes: The swap that it uses.
-        used_disk_bytes: The size of its first container's writable layer, which is all its disk use.
+        used_disk_bytes: Its first container's writable layer, which is all its disk use.
         processes: How many it has.
         pressure_percent: The share of time in which all its tasks stall on memory.
         **fields: Parts of the entry as the kubelet writes them, such as `volume`. They win.
     """
     for name, part in fields.items():
         if name not in _RAW_FIELDS or not isinstance(part, Mapping | list | None):
-            raise expected("an option such as working_set_bytes, or a part of a pod's stats", name)
+            raise expected("an option such as working_set_bytes, or a part of the stats", name)
     if isinstance(pod, str):
         reference, first = {"name": pod, "namespace": "default", "uid": uid_for(pod)}, "app"
     else:
@@ -65,12 +71,16 @@ def pod_stats(
 def summary(
     *entries: Mapping[str, object],
     available_memory_bytes: QuantityLike | None = None,
+    available_allocatable_bytes: QuantityLike | None = None,
     available_disk_bytes: QuantityLike | None = None,
+    available_image_disk_bytes: QuantityLike | None = None,
     available_pids: int | None = None,
     pressure_percent: float | None = None,
-    memory_bytes: QuantityLike = "8Gi",
-    disk_bytes: QuantityLike = "100Gi",
-    max_pids: int = 32768,
+    pages_scanned: int | None = None,
+    memory_bytes: QuantityLike | None = None,
+    disk_bytes: QuantityLike | None = None,
+    image_disk_bytes: QuantityLike | None = None,
+    max_pids: int | None = None,
     wall_time: datetime | None = None,
     **working_sets: QuantityLike,
 ) -> dict[str, Any]:
@@ -83,29 +93,45 @@ def summary(
     Args:
         *entries: Pods' usage, from `pod_stats`.
         available_memory_bytes: The signal `memory.available`.
-        available_disk_bytes: The signal `nodefs.available`.
+        available_allocatable_bytes: The signal `allocatableMemory.available`.
+        available_disk_bytes: The signal `nodefs.available`, and by default `imagefs.available`.
+        available_image_disk_bytes: The signal `imagefs.available`, on a disk of its own.
         available_pids: The signal `pid.available`.
         pressure_percent: The share of time in which all the node's tasks stall on memory.
-        memory_bytes: The node's capacity, which a percentage threshold is taken of.
-        disk_bytes: Likewise.
-        max_pids: Likewise.
+        pages_scanned: How many pages reclaim has looked at so far. `pressure_above` acts only
+            while this grows from one summary to the next.
+        memory_bytes: The capacity that a percentage threshold is taken of; by default 8Gi.
+            A capacity needs what is available of it to be given too.
+        disk_bytes: Likewise; by default 100Gi.
+        image_disk_bytes: Likewise; by default 200Gi. Disks of one size are taken to be one disk.
+        max_pids: Likewise; by default 32768.
         wall_time: When the node was measured. Without it, the reading always counts as fresh.
         **working_sets: More pods, each as its name and its working set.
     """
-    node: dict[str, dict[str, object]] = {}
-    if available_memory_bytes is not None:
-        free, total = _share(available_memory_bytes, memory_bytes, "memory_bytes")
-        node["memory"] = {"availableBytes": free, "workingSetBytes": total - free}
-    if pressure_percent is not None:
-        node.setdefault("memory", {}).update(_psi(pressure_percent))
-    if available_disk_bytes is not None:
-        free, total = _share(available_disk_bytes, disk_bytes, "disk_bytes")
-        node["fs"] = {"availableBytes": free, "capacityBytes": total, "usedBytes": total - free}
-    if available_pids is not None:
+    stamp = {"time": wall_time.isoformat()} if wall_time else {}
+
+    node: dict[str, Any] = {}
+    if available_allocatable_bytes is not None:
+        pods = _memory(*_share(available_allocatable_bytes, memory_bytes, "memory_bytes")) | stamp
+        node["systemContainers"] = [{"name": "pods", "memory": pods}]
+    if available_memory_bytes is not None or (memory_bytes is not None and not node):
+        node["memory"] = (
+            _memory(*_share(available_memory_bytes, memory_bytes, "memory_bytes")) | stamp
+        )
+    scans = {} if pages_scanned is None else {"pagesScanned": size(pages_scanned, "pages_scanned")}
+    if reclaim := _psi(pressure_percent) | scans:
+        node.setdefault("memory", {}).update(reclaim | stamp)
+    if available_disk_bytes is not None or disk_bytes is not None:
+        node["fs"] = _disk(*_share(available_disk_bytes, disk_bytes, "disk_bytes")) | stamp
+        node["runtime"] = {"imageFs": dict(node["fs"])}
+    if available_image_disk_bytes is not None or image_disk_bytes is not None:
+        images = (
+            _disk(*_share(available_image_disk_bytes, image_disk_bytes, "image_disk_bytes")) | stamp
+        )
+        node["runtime"] = {"imageFs": images}
+    if available_pids is not None or max_pids is not None:
         free, total = _share(available_pids, max_pids, "max_pids")
-        node["rlimit"] = {"maxpid": total, "curproc": total - free}
-    for part in node.values():
-        part.update({"time": wall_time.isoformat()} if wall_time else {})
+        node["rlimit"] = {"maxpid": total, "curproc": total - free, **stamp}
     for name in working_sets:
         if "_" in name:  # No pod's name has one.
             raise expected("a pod's name, or an option such as available_memory_bytes", name)
@@ -126,11 +152,25 @@ def percent(value: float) -> float:
     return float(value)
 
 
-def _share(available: QuantityLike, capacity: QuantityLike, name: str) -> tuple[int, int]:
+def _share(
+    available: QuantityLike | None, capacity: QuantityLike | None, name: str
+) -> tuple[int, int]:
+    if available is None:
+        option = "available_" + name.removeprefix("max_")
+        raise expected(f"{option} too, since a capacity alone says nothing", capacity).within(name)
+    capacity = _CAPACITIES[name] if capacity is None else capacity
     free, total = size(available, f"what is available of {name}"), size(capacity, name)
     if free > total:
         raise expected(f"no more to be available than {name}, which is {capacity}", available)
     return free, total
+
+
+def _memory(free: int, total: int) -> dict[str, object]:
+    return {"availableBytes": free, "workingSetBytes": total - free}
+
+
+def _disk(free: int, total: int) -> dict[str, object]:
+    return {"availableBytes": free, "capacityBytes": total, "usedBytes": total - free}
 
 
 def _psi(stalled: float | None) -> dict[str, object]:
