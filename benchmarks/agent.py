@@ -74,7 +74,7 @@ def _as_a_process():
     with _busy_node() as (root, url, replace_a_pod), tempfile.NamedTemporaryFile("r") as log:
         options = ["--root", root, "--pods", url, "--port", "0"]
         agent = psutil.Popen(
-            [sys.executable, EXAMPLE / "agent.py", *options], env=ENVIRONMENT, stderr=log
+            [sys.executable, EXAMPLE / "main.py", *options], env=ENVIRONMENT, stderr=log
         )
         try:
             port = _once(lambda: re.search(r"port (\d+)", Path(log.name).read_text()))[1]
@@ -131,7 +131,7 @@ def _simulate_an_hour():
                 replace_a_pod()
             for task in (name for name in TASKS if second % TASKS[name] == 0):
                 before = time.process_time()
-                agent.run(task)
+                agent.tasks.run(task)
                 if task == "doctor":
                     doctor_seconds.append(time.process_time() - before)
             if second in (600, 3600):

@@ -51,7 +51,7 @@ def agent_pod():
     template = copy.deepcopy(OBJECTS[-1]["spec"]["template"])
     spec, [container] = template["spec"], template["spec"]["containers"]
     container["image"] = "localhost/busybox:lab"
-    container["command"] = ["/usr/bin/python3", "/site/examples/agent/agent.py"]
+    container["command"] = ["/usr/bin/python3", "/site/examples/agent/main.py"]
     # There is no kube-proxy to serve the API's usual address.
     variables = {"KUBERNETES_SERVICE_HOST": NODE_IP, "KUBERNETES_SERVICE_PORT": "6443"}
     container["env"] += [
@@ -149,7 +149,7 @@ def phoenix(get):
 
 
 def agent_pid():
-    return int(subprocess.check_output(["pgrep", "-u", "65532", "-f", "agent.py"]))
+    return int(subprocess.check_output(["pgrep", "-u", "65532", "-f", "agent/main.py"]))
 
 
 def test_the_api_server_accepts_the_manifest_strictly(created):
@@ -179,6 +179,7 @@ def test_every_check_passes_with_only_the_daemonsets_mounts(get):
     assert {name: c["problems"] for name, c in health()["checks"].items() if not c["ok"]} == {}
     assert health()["notes"]["config"] == []
     assert not any("disk" in note for note in health()["notes"]["gc"] if "% full" not in note)
+    assert "nodekit_memory_headroom_bytes" in get("/metrics")[1]
     assert "nodekit_doctor_containers 0.0" not in get("/metrics")[1]
 
     seen = Path(f"/proc/{agent_pid()}/root/host/var/lib/kubelet")

@@ -12,4 +12,4 @@ ENV MALLOC_ARENA_MAX=1
 ENV MALLOC_MMAP_THRESHOLD_=131072
 # Group 0 may use containerd's socket.
 USER 65532:0
-ENTRYPOINT ["/opt/venv/bin/python", "/opt/agent/agent.py"]
+ENTRYPOINT ["/opt/venv/bin/python", "/opt/agent/main.py"]
