@@ -190,10 +190,10 @@ def test_readiness_gates_come_from_the_pod():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"now": "noon"}, "seconds since 1970"),
-        ({"now": float("nan")}, "seconds since 1970"),
-        ({"now": 0, "ready": ["ap"]}, "a container of default/web"),
-        ({"now": 0, "previous": {"containerStatuses": [{}]}}, r"containerStatuses\[0\].name"),
+        ({"wall_time": "noon"}, "seconds since 1970"),
+        ({"wall_time": float("nan")}, "seconds since 1970"),
+        ({"wall_time": 0, "ready": ["ap"]}, "a container of default/web"),
+        ({"wall_time": 0, "previous": {"containerStatuses": [{}]}}, r"containerStatuses\[0\].name"),
     ],
 )
 def test_bad_input_is_named(options, message):
