@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
 
 from pod_source import PodSource
-from tasks import Tasks
+from tasks import Tasks, describe
 
 from nodekit import Clock, Host, NodekitError, Pod, config, eviction, gc, node, pleg, status
 from nodekit.runtime import CRIClient
@@ -41,7 +41,8 @@ class Agent:
         try:
             kubelet, self.config_problems = config.load(host, strict=False), []
         except NodekitError as error:
-            kubelet, self.config_problems = config.KubeletConfig(), [f"using defaults: {error}"]
+            kubelet = config.KubeletConfig()
+            self.config_problems = [f"using defaults: {describe(error)}"]
         self.notes["config"] = list(map(str, kubelet.notes))
 
         # Named and not searched for, since a runtime that is down may have no socket.

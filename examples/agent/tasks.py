@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
-from nodekit import Clock, Loop
+from nodekit import Clock, Loop, ParseError
 
 LATE_SECONDS = 90  # Beyond a call's deadline, and the wait for the calls ahead of it.
 STUCK_SECONDS = 300
@@ -14,6 +14,13 @@ Check = Callable[[], Iterable[object]]
 """Makes one pass, and returns the problems that it saw."""
 
 log = logging.getLogger("agent")
+
+
+def describe(error: Exception) -> str:
+    """A syntax error quotes its line, which can hold a secret, and anyone may read /healthz."""
+    if isinstance(error, ParseError) and error.code in ("syntax", "not-a-config") and error.where:
+        return ": ".join((*error.where, error.code))
+    return str(error)
 
 
 class Tasks:
@@ -38,7 +45,7 @@ class Tasks:
         try:
             problems = self._found[name] = list(map(str, self._checks[name]()))
         except Exception as error:  # A pass that could not look has not seen anything mended.
-            problems = [f"{type(error).__name__}: {error}", *self._found.get(name, ())]
+            problems = [f"{type(error).__name__}: {describe(error)}", *self._found.get(name, ())]
         before, self._problems[name] = self._problems[name], problems
         self._ended_at[name] = self._clock.monotonic()
         return [] if problems == before else [f"{name}: {problems or 'ok'}"]

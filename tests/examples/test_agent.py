@@ -314,6 +314,15 @@ def test_without_a_configuration_it_says_so_and_uses_the_defaults(make, runtime)
     assert agent.failing() == {"config"}
 
 
+def test_a_malformed_configuration_is_served_with_no_excerpt(make, runtime):
+    runtime.config.write_text("staticPodURLHeader: hunter2: x\n")
+    agent = make()
+    agent.run_all()
+    assert agent.failing() == {"config", "doctor"}
+    assert "line 1: syntax" in agent.checks()["config"][0]
+    assert "hunter2" not in str(agent.get("/healthz"))
+
+
 def test_memory_that_cannot_be_read_fails_eviction_and_a_disk_is_noted(make, runtime):
     agent = make()
     shutil.rmtree(runtime.root / "var/lib/kubelet")
