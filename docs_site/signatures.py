@@ -4,6 +4,7 @@ From the source alone, an attrs class would have no constructor, a field would r
 `= attrs.field(...)`, and defaults and base classes would go by their private names.
 """
 
+import copy
 import inspect
 import re
 import sys
@@ -43,7 +44,16 @@ def _show_defaults(function, value):
             function.parameters[name].default = api.show(parameter.default)
 
 
+def _adopt_private_bases(cls, value):
+    """What a class gets from a private base has no other entry to stand in."""
+    hidden = {b.__name__ for b in value.__mro__ if api.is_ours(b) and not api.is_public(b)}
+    for name, inherited in cls.inherited_members.items():
+        if not name.startswith("_") and inherited.final_target.parent.name in hidden:
+            cls.set_member(name, copy.copy(inherited.final_target))
+
+
 def _describe_class(cls, value):
+    _adopt_private_bases(cls, value)
     if (attrs.has(value) and "__init__" not in cls.members) or issubclass(value, tuple):
         cls.set_member("__init__", _constructor(cls, value))
     elif "__init__" in cls.members:
