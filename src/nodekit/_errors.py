@@ -102,6 +102,11 @@ def describe_error(error: BaseException) -> str:
     return f"{name}: {error}" if str(error) else name
 
 
+def error_text(error: BaseException) -> str:
+    """Word a failure for a reason: ours explain themselves, and others need their class."""
+    return str(error) if isinstance(error, NodekitError) else repr(error)
+
+
 def quote(value: object) -> str:
     """Show a user's value in a message: escaped, and cut short if it is long."""
     if isinstance(value, int) and value.bit_length() > 256:

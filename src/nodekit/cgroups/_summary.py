@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from datetime import datetime, timezone
+from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
 import attrs
 
+from nodekit._clock import utc_now
 from nodekit._host import Host, HostLike, as_host
 from nodekit._pod import Pod, read_pods
 from nodekit._stats import (
@@ -57,7 +58,7 @@ def read_summary(
         previous: An earlier summary, from which to work out each `usage_nano_cores`.
         node_only: Leave out the single pods, which take nearly all of the time.
     """
-    host, now = as_host(host), datetime.now(timezone.utc)
+    host, now = as_host(host), utc_now()
     mounts, kubepods = require_mounts(host), as_name(kubepods)
     driver = Driver(driver or detect_driver(host, kubepods=kubepods) or Driver.CGROUPFS)
     reader, known = UsageReader(mounts, now), {pod.uid: pod for pod in read_pods(pods)}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Any
 
+from nodekit._clock import utc_now
 from nodekit._errors import expected
 from nodekit._host import HostLike
 from nodekit._stats import CPUStats, MemoryStats, Pressure, Stall, SwapStats, Usage
@@ -23,7 +24,7 @@ _STALL = re.compile(
 
 def read_usage(path: str, *, host: HostLike = "/") -> Usage | None:
     """Return what the cgroup at a path uses, or `None` if it is not there, or goes meanwhile."""
-    reader = UsageReader(require_mounts(host), datetime.now(timezone.utc))
+    reader = UsageReader(require_mounts(host), utc_now())
     readings = reader.read(checked_path(path))
     return None if readings is None else Usage(**readings)
 

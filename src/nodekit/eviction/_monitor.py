@@ -11,7 +11,7 @@ import attrs
 
 from nodekit._clock import Clock
 from nodekit._duration import Duration, DurationLike
-from nodekit._errors import NodekitError
+from nodekit._errors import NodekitError, error_text
 from nodekit._host import HostLike, as_host
 from nodekit._pod import Pod, active_pods
 from nodekit._reason import Reason
@@ -243,5 +243,4 @@ def _noting(notes: list[Reason], code: str, sentence: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        described = str(error) if isinstance(error, NodekitError) else repr(error)
-        notes.append(Reason(code, sentence, error=described))
+        notes.append(Reason(code, sentence, error=error_text(error)))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
-
+from nodekit._clock import utc_now
 from nodekit._host import Host
 from nodekit._stats import FilesystemStats, MemoryStats, NodeStats, Summary, SwapStats
 from nodekit._support import procfs
@@ -24,7 +23,7 @@ def _through_psutil(host: Host) -> NodeStats:
     import psutil
 
     procfs.require_mounted("reading this machine's memory")
-    now, memory, swap = datetime.now(timezone.utc), psutil.virtual_memory(), psutil.swap_memory()
+    now, memory, swap = utc_now(), psutil.virtual_memory(), psutil.swap_memory()
     disk = psutil.disk_usage(
         str(next(p for p in (host.kubelet, *host.kubelet.parents) if p.exists()))
     )

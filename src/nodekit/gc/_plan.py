@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from nodekit._errors import NodekitError, printable
+from nodekit._errors import error_text, printable
 from nodekit._reason import Reason
 from nodekit._support.choice import Choice
 
@@ -89,8 +89,7 @@ class Result:
 
 
 def failure(code: str, sentence: str, error: Exception) -> Reason:
-    described = str(error) if isinstance(error, NodekitError) else repr(error)
-    return Reason(code, sentence, error=described)
+    return Reason(code, sentence, error=error_text(error))
 
 
 def _lists(value: Plan | Result) -> dict[str, Any]:

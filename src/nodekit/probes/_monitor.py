@@ -10,13 +10,14 @@ from typing import TypeVar
 
 from nodekit._clock import Clock, utc_now
 from nodekit._duration import Duration, DurationLike
+from nodekit._errors import error_text
 from nodekit._pod.probe import Exec
 from nodekit._support.arguments import require_function, settings_or
 from nodekit._support.doorbell import Doorbell
 from nodekit._support.loop import Loop, Wakeup
 from nodekit.probes._manager import ProbeManager
 from nodekit.probes._pool import Pool
-from nodekit.probes._prober import CommandRunner, Prober, describe
+from nodekit.probes._prober import CommandRunner, Prober
 from nodekit.probes._result import Outcome, Probe, ProbeResult
 from nodekit.probes._settings import Settings
 from nodekit.probes._verdict import Report, Verdict
@@ -101,7 +102,7 @@ class Monitor:
             try:
                 pool.submit(probe)
             except RuntimeError as error:
-                self._finished.append((probe, probe.result(Outcome.ERROR, describe(error))))
+                self._finished.append((probe, probe.result(Outcome.ERROR, error_text(error))))
 
     def _work(self, probe: Probe) -> None:
         # While it was queued its pod may have gone, and another may have the address by now.
@@ -111,7 +112,7 @@ class Monitor:
             answer = self._prober(probe)
             result = probe.result(answer.outcome, answer.output)
         except BaseException as error:  # With no result, it would never be due again.
-            result = probe.result(Outcome.ERROR, describe(error))
+            result = probe.result(Outcome.ERROR, error_text(error))
         self._finished.append((probe, result))
         self._ring()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from nodekit._errors import NodekitError, expected, quote
+from nodekit._errors import NodekitError, error_text, expected, quote
 from nodekit._pod.probe import GRPC, Exec, HTTPGet, TCPSocket
 from nodekit._support.arguments import settings_or
 from nodekit.probes._grpc import probe_grpc
@@ -61,7 +61,7 @@ class Prober:
                 return probe.result(*self._exec(probe, action))
             return probe.result(*self._connect(probe, action))
         except Exception as error:
-            return probe.result(Outcome.ERROR, describe(error))
+            return probe.result(Outcome.ERROR, error_text(error))
 
     def _connect(self, probe: Probe, action: HTTPGet | TCPSocket | GRPC) -> tuple[Outcome, str]:
         seconds, where = probe.spec.timeout_seconds, ""
@@ -97,7 +97,3 @@ class Prober:
         output = (done.stdout[:MAX_OUTPUT_BYTES] + done.stderr)[:MAX_OUTPUT_BYTES]
         outcome = Outcome.FAILURE if done.exit_code else Outcome.SUCCESS
         return outcome, output.decode(errors="replace")
-
-
-def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, NodekitError) else repr(error)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from nodekit._clock import utc_now
 from nodekit._errors import expected, quote
 from nodekit._support import procfs
 from nodekit._support.loop import Wakeup
@@ -43,7 +44,7 @@ class _Member:
             self.seen = attrs.evolve(
                 self.seen,
                 state=State.EXITED,
-                finished_at=datetime.now(timezone.utc),
+                finished_at=utc_now(),
                 exit_code=128 - code if code and code < 0 else code,  # As runtimes report signals.
                 reason="" if code is None else "Error" if code else "Completed",
             )

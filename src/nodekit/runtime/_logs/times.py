@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from datetime import datetime, timedelta, timezone
 
+from nodekit._clock import utc_now
 from nodekit._duration import Duration, DurationLike
 from nodekit._errors import ParseError, expected
 
@@ -51,7 +52,7 @@ def earliest_time(since: datetime | DurationLike, now: datetime | None) -> int:
         raise expected(wanted, since).within("since") from None
     if age < 0:
         raise expected(wanted, since).within("since")
-    return _nanos(now or datetime.now(timezone.utc)) - age.nanos
+    return _nanos(now or utc_now()) - age.nanos
 
 
 def _nanos(moment: datetime) -> int:
